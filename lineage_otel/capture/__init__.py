@@ -1,0 +1,1 @@
+"""Getting bytes and tool events: HTTP taps, framework hooks and recordings."""

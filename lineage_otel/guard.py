@@ -1,0 +1,54 @@
+"""Our failures cost telemetry and nothing else."""
+
+from __future__ import annotations
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from types import TracebackType
+
+counts = {"internal_errors": 0, "dropped_spans": 0, "late_writes": 0}
+"""Running totals of what went wrong in this process."""
+
+error_listeners: list[Callable[[str, BaseException], None]] = []
+"""Told of every contained error, not just the first of its kind."""
+
+_said: set[str] = set()
+
+
+def warn_once(topic: str, message: str, error: BaseException | None = None) -> None:
+    """Log one line for each topic. The traceback is there at debug level."""
+    if topic in _said or len(_said) > 1000:
+        return
+    _said.add(topic)
+    import logging
+
+    logger = logging.getLogger("lineage_otel")
+    logger.warning("lineage-otel: %s", message)
+    if error is not None:
+        logger.debug("lineage-otel: the traceback of the above", exc_info=error)
+
+
+class contained:
+    """A block whose exceptions are logged once and swallowed. Cancellation and Ctrl-C pass through."""
+
+    __slots__ = ("_doing",)
+
+    def __init__(self, doing: str) -> None:
+        self._doing = doing
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> bool:
+        if not isinstance(error, Exception):
+            return False
+        counts["internal_errors"] += 1
+        for listener in error_listeners:
+            listener(self._doing, error)
+        # The error's own text may quote content, so it is only in the debug log.
+        text = f"internal error while {self._doing} ({type(error).__name__}); only telemetry is lost"
+        warn_once(self._doing, text, error)
+        return True

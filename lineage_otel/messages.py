@@ -1,0 +1,160 @@
+"""Messages in a form that belongs to no provider, and what a codec makes of one exchange.
+
+Every string here is valid Unicode and every ``Any`` is a plain JSON value, so all of it can be encoded.
+These structs are part of the store format: add fields with defaults, and never rename one.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
+
+from msgspec import Raw, Struct
+
+Role = Literal["system", "user", "assistant", "tool"]
+
+
+class Text(Struct, tag="text", omit_defaults=True):
+    text: str
+
+
+class Native(Struct, tag="native", omit_defaults=True):
+    """A block exactly as it was on the wire. It can only be replayed in its own format."""
+
+    format: str
+    block: Any
+
+
+class Reasoning(Struct, tag="reasoning", omit_defaults=True):
+    text: str
+    signed: Native | None = None
+    """The whole block, where the provider signed or encrypted it."""
+
+
+class Media(Struct, tag="media", omit_defaults=True):
+    """An image, sound or document: inline (``data``, in base64) or by reference (``url``)."""
+
+    media_type: str
+    size: int | None = None
+    digest: str | None = None
+    data: str | None = None
+    url: str | None = None
+
+
+class Call(Struct, tag="call", omit_defaults=True):
+    """A tool call that the client must run."""
+
+    id: str | None
+    """As on the wire; None when it is absent or blank."""
+    name: str
+    arguments: Any
+    """Parsed. A call without arguments has ``{}``."""
+    unparsed: bool = False
+    """``arguments`` is text that is not JSON: cut short, or a custom tool's free-form input."""
+    kind: str = "function"
+    aliases: list[str] = []
+    """Other IDs that the provider gave this call, such as a Responses item ID."""
+    signature: str | None = None
+    """An opaque value that clients send back with the call, such as Gemini's thought signature."""
+
+
+class ProviderCall(Struct, tag="provider_call", omit_defaults=True):
+    """A tool that the provider ran itself."""
+
+    id: str | None
+    name: str
+    arguments: Any = None
+    result: Any = None
+    is_error: bool = False
+
+
+Part = Text | Reasoning | Media | Call | ProviderCall | Native
+
+
+class Message(Struct, omit_defaults=True):
+    """One turn. A ``tool`` message is exactly one result, however the wire format groups them."""
+
+    role: Role
+    parts: list[Part] = []
+    call_id: str | None = None
+    name: str | None = None
+    """On a result, the tool's name where the wire gives it."""
+    is_error: bool = False
+
+    @property
+    def text(self) -> str:
+        return "\n".join([part.text for part in self.parts if type(part) is Text])
+
+    @property
+    def reasoning(self) -> str:
+        return "\n".join([part.text for part in self.parts if type(part) is Reasoning and part.text])
+
+    @property
+    def calls(self) -> list[Call]:
+        return [part for part in self.parts if type(part) is Call]
+
+
+class Usage(Struct, omit_defaults=True):
+    """Token counts. ``input`` includes cache reads and writes; ``output`` includes reasoning."""
+
+    input: int | None = None
+    output: int | None = None
+    cache_read: int | None = None
+    cache_write: int | None = None
+    reasoning: int | None = None
+
+
+class Failure(Struct, omit_defaults=True):
+    type: str
+    """Low in cardinality: an exception's class, a provider's error type or an HTTP status."""
+    message: str = ""
+
+
+class Request(Struct, kw_only=True):
+    """A skimmed request. The bulky members stay undecoded until someone needs them."""
+
+    format: str
+    operation: str = "chat"
+    model: str | None = None
+    streamed: bool = False
+    parameters: dict[str, Any] = {}
+    items: Sequence[Raw | bytes] = ()
+    """The history: one JSON text for each wire item."""
+    system: Raw | bytes = b""
+    """The system prompt, where the format keeps it outside the history; empty when absent."""
+    tools: Raw | bytes = b""
+    read_item: Callable[[Raw | bytes], list[Message]]
+    read_system: Callable[[Raw | bytes], list[Message]]
+    read_tools: Callable[[Raw | bytes], list[dict[str, Any]]]
+    """Gives definitions in OpenAI Chat's shape: ``{"type": "function", "function": {...}}``."""
+    previous_response_id: str | None = None
+    """The reply that this request continues without resending it."""
+    conversation_id: str | None = None
+    """A conversation that the provider keeps."""
+    session_id: str | None = None
+    """A session that the client names in the body."""
+    unread: str | None = None
+    """Why the body was not read."""
+
+
+class Reply(Struct, kw_only=True):
+    """A response, or as much of it as has arrived."""
+
+    message: Message | None = None
+    alternatives: list[Message] = []
+    """Further choices, where several were asked for."""
+    id: str | None = None
+    resumable: bool = False
+    """A later request can name ``id`` instead of resending the history."""
+    conversation_id: str | None = None
+    model: str | None = None
+    finish_reason: str | None = None
+    """In the provider's own words."""
+    paused: bool = False
+    """The provider stopped in mid-turn and expects to be asked to go on."""
+    usage: Usage | None = None
+    error: Failure | None = None
+    complete: bool = False
+    """The provider said all that it meant to say, even if that was an error."""
+    unread: str | None = None
+    """Why the body was not read."""

@@ -1,0 +1,1 @@
+"""Records as OpenTelemetry spans, and their delivery."""

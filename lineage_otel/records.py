@@ -1,0 +1,183 @@
+"""The plain records that capture yields. Spans, the CLI and every export are views of them.
+
+A record's key is its ``span_id``, which we choose, so its span can be built again at any time.
+These structs are the store format: add fields with defaults, and never rename one.
+"""
+
+from __future__ import annotations
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from lineage_otel.messages import Failure, Message, Usage
+
+Relation = Literal["parent", "issued_by", "consumed", "follows", "retry_of", "spawned_by", "same_as"]
+Method = Literal["id", "content", "order"]
+METHODS: tuple[Method, ...] = ("id", "content", "order")
+"""From the strongest to the weakest."""
+ToolStatus = Literal["ok", "error", "denied", "interrupted"]
+EndReason = Literal["final_reply", "scope_ended", "idle", "exit", "process_died", "evicted", "end_of_file"]
+SessionSource = Literal["app", "client", "provider", "generated"]
+
+
+def call_key(issuer_span_id: str, position: int) -> str:
+    """The identity of a tool call. Provider IDs cannot be it: they repeat, change and go missing."""
+    return f"{issuer_span_id}.{position}"
+
+
+class Link(Struct, omit_defaults=True):
+    relation: Relation
+    trace_id: str
+    span_id: str
+    call_ids: list[str] = []
+    """On a ``parent`` link, the answered calls, by the IDs in the issuer's list."""
+    sampled: bool = True
+
+
+class Span(Struct, kw_only=True, omit_defaults=True):
+    """What every record has. IDs are lower-case hex, and times are nanoseconds since the epoch."""
+
+    trace_id: str
+    span_id: str
+    parent_span_id: str | None = None
+    sampled: bool = True
+    session_id: str
+    conversation_id: str
+    run_id: str | None = None
+    """The span ID of the run. Only a tool that ran outside every run has none."""
+    user: str | None = None
+    start: int
+    end: int = 0
+    open: bool = False
+    """Stored ahead of its end; it is replaced then. An open record has no span yet."""
+    links: list[Link] = []
+    """Where there are several parents, the latest comes last."""
+    error: Failure | None = None
+    withheld: list[Literal["off", "redacted", "cut"]] = []
+    """Why content is missing from this record or differs from what was on the wire."""
+
+    def linked(self, relation: Relation) -> list[Link]:
+        return [link for link in self.links if link.relation == relation]
+
+
+class Answer(Struct, omit_defaults=True):
+    """A tool result that a request is the first on its branch to carry."""
+
+    id: str
+    """As the request has it. Without one: the ID in the issuer's list, or else one of ours."""
+    position: int
+    """Its index in the whole conversation, which is ``kept_messages`` more than that in ``messages``."""
+    call_key: str | None = None
+    """None when the result is unmatched."""
+    method: Method | None = None
+
+
+class Interception(Span, tag="interception", kw_only=True, omit_defaults=True):
+    """One HTTP exchange with a model provider.
+
+    Its *conversation* is its whole input, without the system prompt, and then ``output``. The input is
+    the first ``kept_messages`` of the base's conversation, and then ``messages``.
+    """
+
+    format: str
+    operation: str = "chat"
+    provider: str
+    host: str | None = None
+    port: int | None = None
+    model: str | None = None
+    parameters: dict[str, Any] = {}
+    streamed: bool = False
+    source: str | None = None
+    """On import: ``FILE_NAME#ENTRY_INDEX``."""
+    provider_conversation_id: str | None = None
+    previous_response_id: str | None = None
+
+    system: list[Message] | None = None
+    """None means the same as the base's."""
+    tools: list[dict[str, Any]] | None = None
+    """None means the same as the base's."""
+    base_span_id: str | None = None
+    kept_messages: int = 0
+    messages: list[Message] = []
+    previous_span_id: str | None = None
+    """The interception whose reply this request continues."""
+    fresh: int = 0
+    """The index in ``messages`` of the first one that comes after that reply."""
+    edited: bool = False
+    """The history before that reply is not what was sent last time: it was edited, trimmed or compacted."""
+
+    answers: list[Answer] = []
+    depth: int = 0
+
+    http_status: int | None = None
+    first_chunk: int | None = None
+    response_id: str | None = None
+    response_model: str | None = None
+    finish_reason: str | None = None
+    output: Message | None = None
+    alternatives: list[Message] = []
+    issued: list[str] = []
+    """One ID for each of ``output.calls``: the provider's, or the call key where it gave none."""
+    usage: Usage | None = None
+    usage_counted_elsewhere: bool = False
+    """Another tracer reports this call's usage through the same tracer provider."""
+    incomplete: bool = False
+    """The reply was broken off, by either side."""
+    unread: str | None = None
+    """Why the request or the reply was not read."""
+
+    @property
+    def succeeded(self) -> bool:
+        return self.error is None and not self.incomplete
+
+    @property
+    def method(self) -> Method | None:
+        """The weakest method by which a result was matched."""
+        return max((a.method for a in self.answers if a.method), key=METHODS.index, default=None)
+
+
+class Mark(Struct, omit_defaults=True):
+    name: str
+    time: int
+    data: Any = None
+
+
+class Tool(Span, tag="tool", kw_only=True, omit_defaults=True):
+    """One execution of a tool."""
+
+    name: str
+    capture: Literal["observed", "inferred", "provider"]
+    status: ToolStatus = "ok"
+    call_key: str | None = None
+    call_id: str | None = None
+    """As in the issuer's list. It equals ``call_key`` when we made it up."""
+    arguments: Any = None
+    """Those that the tool ran with."""
+    result: Any = None
+    annotation: Any = None
+    rewritten_by: list[str] = []
+    """The intercepts that changed the arguments; empty when the call was not rewritten."""
+    original_arguments: Any = None
+    answered_by: str | None = None
+    marks: list[Mark] = []
+
+
+class Run(Span, tag="run", kw_only=True, omit_defaults=True):
+    """One user turn: from a prompt to the reply that asks for no tool."""
+
+    agent: str | None = None
+    session_source: SessionSource = "generated"
+    provider_conversation_id: str | None = None
+    spawned: Literal["observed", "inferred"] | None = None
+    """Set on a subagent's run, whose ``parent_span_id`` is then the tool that started it."""
+    prompt: str | None = None
+    answer: str | None = None
+    pending: list[str] = []
+    """The IDs of calls that were neither run nor answered."""
+    end_reason: EndReason | None = None
+    depth: int = 0
+    """That of its deepest interception."""
+
+
+Record = Interception | Tool | Run

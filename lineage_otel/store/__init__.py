@@ -1,0 +1,1 @@
+"""The SQLite store of records, and the call index."""
