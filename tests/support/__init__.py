@@ -1,0 +1,1 @@
+"""What the tests share: a scripted provider, an OTLP receiver, agents, and ways to run them."""

@@ -1,0 +1,19 @@
+"""The wire formats that the scripted provider speaks. To add one, write its module and list it here.
+
+A module has:
+
+- ``NAME``, and ``matches(request)``;
+- ``stream_type(request)``: the content type of the stream that it asks for, or None;
+- ``count_replies(body)``: the model's turns in the history that was sent;
+- ``continues(body)``: the ID of the reply or conversation that the provider should remember, or None;
+- ``plain(turn, reply_id, request)`` and ``error(turn)``: JSON values;
+- ``stream(turn, reply_id, request)``: chunks of bytes, and ``stream_error(turn)``: one more.
+"""
+
+from tests.support.formats import anthropic_messages, openai_chat, openai_responses
+
+FORMATS = [
+    anthropic_messages,
+    openai_chat,
+    openai_responses,
+]
