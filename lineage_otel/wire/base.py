@@ -1,0 +1,99 @@
+"""What a wire format has to supply: a ``Codec`` for requests and an ``Assembler`` for replies."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from msgspec import structs
+
+from lineage_otel import jsonio
+from lineage_otel.messages import Message, Reply, Request
+from lineage_otel.wire import framing
+from lineage_otel.wire.values import Json, failure, label
+
+
+class Assembler(ABC):
+    """Builds one reply, from a whole body or from the events of a stream."""
+
+    def __init__(self, request: Request) -> None:
+        self.reply = Reply()
+        self.ready = 0
+        """How many leading calls are complete. It never falls, and those calls never move."""
+        self.done = False
+        """The stream's terminal event has arrived."""
+
+    @abstractmethod
+    def take_body(self, body: Json) -> None:
+        """Read a reply that was not streamed."""
+
+    @abstractmethod
+    def take_event(self, kind: str, event: Json) -> None:
+        """Read one event of a stream."""
+
+    @abstractmethod
+    def build(self, reply: Reply) -> None:
+        """Put the messages and usage so far on ``reply``, changing nothing in the assembler."""
+
+    def take_frame(self, name: bytes, data: bytes) -> bool:
+        """Read one frame of a stream. False means that it is not JSON, or not yet."""
+        if data.strip() == b"[DONE]":
+            self.end()
+            return True
+        try:
+            event = jsonio.loads(data)
+        except jsonio.TooDeep:
+            raise
+        except ValueError:
+            if name == b"error":
+                self.reply.error = failure(data.decode(errors="replace"))
+            return False
+        if name == b"error":
+            self.reply.error = failure(event)
+        if isinstance(event, dict):
+            self.take_value(event, name.decode(errors="replace"))
+        return True
+
+    def take_value(self, event: Json, name: str = "") -> None:
+        kind = label(event.get("type")) or name
+        if kind == "error" or event.get("error") or event.get("object") == "error":
+            self.reply.error = failure(event)
+        self.take_event(kind, event)
+
+    def identify(self, id: Any, model: Any) -> None:
+        """Keep the first ID and model that are not blank: some servers change them in every chunk."""
+        self.reply.id = self.reply.id or label(id)
+        self.reply.model = self.reply.model or label(model)
+
+    def end(self) -> None:
+        self.done = True
+
+    def snapshot(self) -> Reply:
+        reply = structs.replace(self.reply)
+        self.build(reply)
+        reply.complete = self.done or reply.finish_reason is not None or reply.error is not None
+        return reply
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Codec:
+    """One wire format. Its readers get parsed JSON of any shape, and never raise for a wrong one."""
+
+    history: str
+    """The request member that holds the conversation."""
+    system: tuple[str, ...] = ()
+    """The names that the member with the system prompt goes by."""
+    tools: tuple[str, ...] = ("tools",)
+    members: tuple[str, ...] = ()
+    """Small members that ``describe`` needs, besides the model and the parameters."""
+    usual_path: str
+    """A path ending that marks a model call even when the body cannot be looked at."""
+    describe: Callable[[Request, str, Json], bool]
+    """Completes a request from its path and members. False means that it is no model call."""
+    read_item: Callable[[Any], list[Message]]
+    read_system: Callable[[Any], list[Message]]
+    assembler: Callable[[Request], Assembler]
+    framer: Callable[[bytes, str, framing.Sink], framing.Framer | None] = framing.sniff
+    """Chooses by a body's first bytes and content type. None means one JSON document."""

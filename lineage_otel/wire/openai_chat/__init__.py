@@ -1,0 +1,26 @@
+"""OpenAI's Chat Completions API, and the many servers that imitate it."""
+
+from __future__ import annotations
+
+from lineage_otel.messages import Request
+from lineage_otel.wire.base import Codec
+from lineage_otel.wire.openai_chat.assembler import ChatAssembler
+from lineage_otel.wire.openai_chat.items import read_item
+from lineage_otel.wire.values import Json
+
+
+def describe(request: Request, path: str, members: Json) -> bool:
+    if request.model is None and "/deployments/" in path:  # Azure
+        request.model = path.partition("/deployments/")[2].partition("/")[0]
+    return isinstance(members.get("messages"), list)
+
+
+CODEC = Codec(
+    history="messages",
+    tools=("tools", "functions"),
+    usual_path="/chat/completions",
+    describe=describe,
+    read_item=read_item,
+    read_system=lambda _: [],
+    assembler=ChatAssembler,
+)

@@ -1,0 +1,33 @@
+"""OpenAI's Responses API."""
+
+from __future__ import annotations
+
+from lineage_otel.messages import Request
+from lineage_otel.wire.base import Codec
+from lineage_otel.wire.openai_responses.assembler import ResponseAssembler
+from lineage_otel.wire.openai_responses.items import conversation_id, read_item, read_system
+from lineage_otel.wire.values import Json, label, obj
+
+# Each of these can stand in for the model, or for the input.
+_CONTEXT = ("previous_response_id", "conversation", "prompt", "agent", "agent_reference")
+
+
+def describe(request: Request, path: str, members: Json) -> bool:
+    request.previous_response_id = label(members.get("previous_response_id"))
+    request.conversation_id = conversation_id(members)
+    if request.previous_response_id or "id" in obj(members.get("prompt")):
+        return True
+    context = any(name in members for name in (*_CONTEXT, "instructions"))
+    return ("model" in members) + ("input" in members) + context >= 2
+
+
+CODEC = Codec(
+    history="input",
+    system=("instructions",),
+    members=_CONTEXT,
+    usual_path="/v1/responses",
+    describe=describe,
+    read_item=read_item,
+    read_system=read_system,
+    assembler=ResponseAssembler,
+)

@@ -1,0 +1,221 @@
+"""A response, from one body or from events and the snapshot that ends them.
+
+The two can disagree, and a client may use either. So a call stays as its events gave it,
+and every other ID that it was given becomes an alias.
+"""
+
+from __future__ import annotations
+
+from lineage_otel.messages import Message, Part, Reply, Request
+from lineage_otel.wire import values
+from lineage_otel.wire.base import Assembler
+from lineage_otel.wire.openai_responses import items
+from lineage_otel.wire.values import Json, count, label, obj, objects, present, string
+
+_TERMINAL = {f"response.{status}" for status in ("completed", "failed", "incomplete", "cancelled", "done")}
+_TEXTS = {
+    # event: (the item's type, its member, the type of block in that member if it is a list)
+    "response.output_text": ("message", "content", "output_text"),
+    "response.refusal": ("message", "content", "refusal"),
+    "response.reasoning_text": ("reasoning", "content", "reasoning_text"),
+    "response.reasoning_summary_text": ("reasoning", "summary", "summary_text"),
+    "response.function_call_arguments": ("function_call", "arguments", ""),
+    "response.custom_tool_call_input": ("custom_tool_call", "input", ""),
+    "response.mcp_call_arguments": ("mcp_call", "arguments", ""),
+    "response.code_interpreter_call_code": ("code_interpreter_call", "code", ""),
+}
+
+
+class _Slot:
+    """One output item as it takes shape."""
+
+    def __init__(self, item: Json, index: int | None) -> None:
+        self.item: Json = {}
+        self.index = index
+        self.ids: dict[str, None] = {}
+        self.fragments: dict[tuple[str, str, int], list[str]] = {}
+        self.closed = False
+        self.announced = False
+        """It was counted as a call that is ready, so it has to remain one."""
+        self.update(item)
+        self.is_call = items.is_client_call(item)
+
+    def update(self, item: Json, *, overrule: bool = True) -> None:
+        self.ids.update({id: None for name in ("call_id", "id") if (id := label(item.get(name)))})
+        for name, value in present(item).items():
+            known = self.item.get(name)
+            if not known or (value and overrule and name not in ("call_id", "type")):
+                self.item[name] = value
+
+    def close(self, item: Json) -> None:
+        self.item, self.fragments = self.joined(), {}
+        self.update(item, overrule=not (self.closed and self.is_call))
+        self.closed = True
+
+    def joined(self) -> Json:
+        item = dict(self.item)
+        blocks: dict[str, list[Json]] = {}
+        for (member, block_type, _), fragments in self.fragments.items():
+            text = "".join(fragments)
+            if block_type:
+                key = "refusal" if block_type == "refusal" else "text"
+                blocks.setdefault(member, []).append({"type": block_type, key: text})
+            elif text:
+                item[member] = text
+        return {**item, **blocks}
+
+
+class ResponseAssembler(Assembler):
+    def __init__(self, request: Request) -> None:
+        super().__init__(request)
+        self._slots: list[_Slot] = []
+        self._calls: list[_Slot] = []
+        self._by_index: dict[int, _Slot] = {}
+        self._usage: Json = {}
+        self._answered = False
+
+    def take_body(self, body: Json) -> None:
+        self._describe(body)
+        self.reply.id = label(body.get("id")) or self.reply.id  # Clients continue from the last one.
+        reason = obj(body.get("incomplete_details")).get("reason")
+        self.reply.finish_reason = label(reason) or label(body.get("status"))
+        if body.get("error") or (body.get("status") == "failed" and self.reply.error is None):
+            self.reply.error = values.failure(body.get("error"))
+        self._answered = "output" in body and self.reply.error is None
+        self._merge(objects(body.get("output")))
+        self._advance(finished=True)
+
+    def take_event(self, kind: str, event: Json) -> None:
+        stem, _, stage = kind.rpartition(".")
+        if stem in _TEXTS:
+            self._take_text(stem, stage, event)
+        elif stem == "response.output_item" and (item := obj(event.get("item"))):
+            self._take_item(stage, item, count(event.get("output_index")))
+        elif kind in _TERMINAL:
+            self.take_body({"status": stage, **present(event.get("response"))})
+            self.end()
+        elif "response" in event:
+            self._describe(obj(event["response"]))
+
+    def end(self) -> None:
+        super().end()
+        self._advance(finished=True)
+
+    def build(self, reply: Reply) -> None:
+        joined = [(slot, slot.joined()) for slot in self._slots]
+        outputs = self._outputs(joined)
+        merged = set(outputs.values())
+        parts: list[Part] = []
+        for at, (slot, item) in enumerate(joined):
+            if at in outputs:
+                parts.append(items.provider_call(item, joined[outputs[at]][1]))
+            elif slot.is_call:
+                call = items.client_call(item)
+                call.aliases = [id for id in slot.ids if id != call.id]
+                parts.append(call)
+            elif at not in merged:
+                parts += items.read_parts(item)
+        if parts or self._answered:
+            reply.message = Message("assistant", parts)
+        reply.resumable = reply.id is not None
+        reply.usage = values.openai_usage(self._usage)
+
+    @staticmethod
+    def _outputs(joined: list[tuple[_Slot, Json]]) -> dict[int, int]:
+        """Pair, by position, the calls that the provider ran with their outputs in this same reply."""
+        waiting: dict[str | None, list[int]] = {}
+        pairs = {}
+        for at, (slot, item) in enumerate(joined):
+            kind, call_id = string(item.get("type")), label(item.get("call_id"))
+            if kind.endswith("_call") and not slot.announced:
+                waiting.setdefault(call_id or kind.removesuffix("_call"), []).append(at)
+            elif items.is_output(item):
+                queue = waiting.get(call_id or kind.removesuffix("_output").removesuffix("_call"))
+                if queue:
+                    pairs[queue.pop(0)] = at
+        return pairs
+
+    def _describe(self, response: Json) -> None:
+        self.identify(response.get("id"), response.get("model"))
+        self.reply.conversation_id = items.conversation_id(response) or self.reply.conversation_id
+        self._usage = obj(response.get("usage")) or self._usage
+
+    def _take_item(self, stage: str, item: Json, index: int | None) -> None:
+        slot = self._find(index, label(item.get("call_id")) or label(item.get("id")))
+        if slot is not None and slot.item.get("type") != item.get("type", slot.item.get("type")):
+            slot = None
+        if slot is not None and (stage == "added" or slot.closed):
+            # Some servers give every item the same index.
+            id = label(item.get("call_id")) or label(item.get("id"))
+            if (slot.ids and id not in slot.ids) or (stage == "added" and slot.closed):
+                slot = None
+        slot = slot or self._add(item, index)
+        if stage == "done":
+            slot.close(item)
+            self._advance()
+        else:
+            slot.update(item)
+
+    def _take_text(self, stem: str, stage: str, event: Json) -> None:
+        item_type, member, block_type = _TEXTS[stem]
+        index = count(event.get("output_index"))
+        slot = self._find(index, label(event.get("item_id")))
+        if slot is None or (block_type and slot.item.get("type") != item_type):
+            slot = self._add({"type": item_type}, index)
+        if slot.closed:
+            return
+        if slot.is_call and not slot.ids and (id := label(event.get("item_id"))):
+            slot.ids[id] = None
+        key = (member, block_type, count(event.get("content_index"), event.get("summary_index")) or 0)
+        if stage == "delta":
+            slot.fragments.setdefault(key, []).append(string(event.get("delta")))
+        elif stage == "done":
+            if text := string(event.get("text") or event.get("refusal") or event.get(member)):
+                slot.fragments[key] = [text]
+            if slot.is_call:
+                slot.update({"name": event.get("name")}, overrule=False)
+
+    def _find(self, index: int | None, id: str | None) -> _Slot | None:
+        slot = self._by_index.get(index) if index is not None else None
+        if slot is not None and (id is None or id in slot.ids or not slot.is_call):
+            return slot
+        if index is None:
+            slot = self._slots[-1] if self._slots else None
+        named = (s for s in reversed(self._slots) if id in s.ids and (index is None or s.index == index))
+        return next(named, slot)
+
+    def _add(self, item: Json, index: int | None, at: int | None = None) -> _Slot:
+        slot = _Slot(item, index)
+        self._slots.insert(len(self._slots) if at is None or slot.is_call else at, slot)
+        if slot.is_call:
+            self._calls.append(slot)
+        if index is not None:
+            self._by_index[index] = slot
+        return slot
+
+    def _merge(self, output: list[Json]) -> None:
+        """Lay the snapshot over the events: by ID, then by output position, then in order."""
+        free = list(self._slots)
+        pairs: dict[int, _Slot] = {}
+        for rule in ("call_id", "id", "position", "order"):
+            for at, item in enumerate(output):
+                if at in pairs:
+                    continue
+                id = label(item.get(rule))
+                for slot in free:
+                    if slot.item.get("type") == item.get("type") and (
+                        id in slot.ids or (rule == "position" and slot.index == at) or rule == "order"
+                    ):
+                        pairs[at] = slot
+                        free.remove(slot)
+                        break
+        for at, item in enumerate(output):
+            (pairs.get(at) or self._add(item, None, at)).close(item)
+        joined = [(slot, slot.item) for slot in self._slots]
+        ran = {self._slots[at] for at in self._outputs(joined)}
+        self._calls = [slot for slot in self._calls if slot not in ran]
+
+    def _advance(self, finished: bool = False) -> None:
+        while self.ready < len(self._calls) and (finished or self._calls[self.ready].closed):
+            self._calls[self.ready].announced = True
+            self.ready += 1

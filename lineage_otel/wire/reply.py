@@ -1,0 +1,141 @@
+"""Read a response as its bytes pass by: decompress, frame, and hand on to the format's assembler."""
+
+from __future__ import annotations
+
+from lineage_otel import jsonio
+from lineage_otel.messages import Failure, Reply, Request
+from lineage_otel.wire import codec
+from lineage_otel.wire.compression import Decompressor, Unreadable
+from lineage_otel.wire.framing import SNIFF_BYTES, Framer
+from lineage_otel.wire.values import failure, objects
+
+_BOM = b"\xef\xbb\xbf"
+
+
+class ReplyReader:
+    """Gives the same reply however the bytes are split. ``limit`` bounds the decompressed body."""
+
+    def __init__(self, request: Request, status: int, content_type: str, encoding: str, limit: int) -> None:
+        self._codec = codec(request.format)
+        self._assembler = self._codec.assembler(request)
+        self._decompressor = Decompressor(encoding, limit)
+        self._status = status
+        self._content_type = content_type.lower()
+        self._body = bytearray()
+        self._framer: Framer | None = None
+        self._sniffed = False
+        self._closed = False
+        self._whole = False
+        self._unread: str | None = None
+        self.streamed = "event-stream" in self._content_type
+        """By the content type at first, and by the body once some of it has come."""
+
+    @property
+    def ready(self) -> int:
+        """How many leading calls the app could act on. In a plain body, none before ``finish``."""
+        return self._assembler.ready
+
+    @property
+    def done(self) -> bool:
+        """The stream's terminal event has arrived."""
+        return self._assembler.done
+
+    def feed(self, chunk: bytes) -> None:
+        if self._closed:
+            return
+        try:
+            if self._framer is not None and self._decompressor.passes(chunk):
+                self._framer.feed(chunk)
+            else:
+                for piece in self._decompressor.feed(chunk):
+                    self._take(piece)
+        except (Unreadable, jsonio.TooDeep) as error:
+            self._give_up(str(error))
+
+    def snapshot(self) -> Reply:
+        """The reply so far. A plain body shows nothing before ``finish``."""
+        reply = self._assembler.snapshot()
+        reply.unread = self._unread
+        if self._status >= 300:
+            error = reply.error or Failure("error")
+            reply.error = Failure(str(self._status), error.message) if error.type == "error" else error
+        reply.complete = reply.complete or self._whole or reply.error is not None
+        return reply
+
+    def finish(self) -> Reply:
+        """The reply, now that no more bytes will come."""
+        if not self._closed:
+            self._closed = True
+            try:
+                if not self._sniffed and self._body:
+                    self._sniff()
+                if self._framer is not None:
+                    self._framer.close()
+                elif self._body:
+                    self._read_body(bytes(self._body))
+            except jsonio.TooDeep as error:
+                self._give_up(str(error))
+            self._body.clear()
+        return self.snapshot()
+
+    def _take(self, piece: bytes) -> None:
+        if self._framer is not None:
+            self._framer.feed(piece)
+            return
+        self._body += piece
+        if not self._sniffed:
+            self._body = self._body.lstrip()  # Some servers keep a slow request alive with blank lines.
+            if self._body.startswith(_BOM):
+                self._body = self._body[len(_BOM) :].lstrip()
+            if len(self._body) >= SNIFF_BYTES:
+                self._sniff()
+
+    def _sniff(self) -> None:
+        self._sniffed = True
+        head = bytes(self._body[:SNIFF_BYTES])
+        content_type = self._content_type if self._status < 300 else ""
+        self._framer = self._codec.framer(head, content_type, self._assembler.take_frame)
+        self.streamed = self._framer is not None
+        if self._framer is not None:
+            body, self._body = bytes(self._body), bytearray()
+            self._framer.feed(body)
+
+    def _read_body(self, body: bytes) -> None:
+        assembler = self._assembler
+        try:
+            value = jsonio.loads(body)
+        except jsonio.TooDeep:
+            raise
+        except ValueError:
+            self._read_text(body)
+            return
+        if self._status >= 300:
+            assembler.reply.error = failure(value)
+        elif isinstance(value, dict):
+            if value.get("error") or "error" in (value.get("type"), value.get("object")):
+                assembler.reply.error = failure(value)
+            assembler.take_body(value)
+            self._whole = True
+        elif events := objects(value):
+            for event in events:
+                assembler.take_value(event)
+        else:
+            self._unread = "not a JSON object"
+
+    def _read_text(self, body: bytes) -> None:
+        """A body that is no JSON document: an error page, events one to a line, or one cut short."""
+        if self._status >= 300:
+            self._assembler.reply.error = failure(body.decode(errors="replace").strip())
+            return
+        first, *lines = body.splitlines()
+        if first.startswith(b"{") and self._assembler.take_frame(b"", first):
+            self.streamed = True
+            for line in lines:
+                self._assembler.take_frame(b"", line)
+        else:
+            self._unread = "not valid JSON"
+
+    def _give_up(self, why: str) -> None:
+        self._closed = True
+        self._unread = why
+        self._body.clear()

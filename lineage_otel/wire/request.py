@@ -1,0 +1,138 @@
+"""Skim a request: one pass over the body that leaves the history, system prompt and tools undecoded."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import Raw
+
+from lineage_otel import jsonio
+from lineage_otel.messages import Request
+from lineage_otel.wire import codec
+from lineage_otel.wire.compression import Decompressor, Unreadable
+from lineage_otel.wire.tools import read_tools
+from lineage_otel.wire.values import Json, label, obj
+
+T = TypeVar("T")
+
+# Only what is listed is recorded, as any other member could hold a credential or a message.
+PARAMETERS = frozenset(
+    {
+        *("temperature", "top_p", "top_k", "top_a", "min_p", "typical_p", "seed", "random_seed", "n"),
+        *("frequency_penalty", "presence_penalty", "repetition_penalty", "repeat_penalty", "length_penalty"),
+        *("max_tokens", "max_completion_tokens", "max_output_tokens", "min_tokens", "max_tool_calls"),
+        *("stop", "stop_sequences", "logit_bias", "logprobs", "top_logprobs", "best_of", "do_sample"),
+        *("tool_choice", "function_call", "parallel_tool_calls"),
+        *("response_format", "text", "output_config", "output_format", "modalities", "verbosity"),
+        *("reasoning", "reasoning_effort", "reasoning_format", "include_reasoning"),
+        *("thinking", "enable_thinking", "thinking_budget"),
+        *("stream", "stream_options", "store", "background", "include", "truncation", "safe_prompt"),
+        *("service_tier", "speed", "inference_geo", "prompt_cache_retention"),
+    }
+)
+_COMMON = ("model", "metadata", "client_metadata", "session_id", "litellm_session_id")
+_MODEL = re.compile(rb'"model"\s*:\s*"([\w./:@ -]{1,200})"')
+_STREAM = re.compile(rb'"stream"\s*:\s*true')
+_PEEK_BYTES = 65536
+
+
+def read_request(name: str, path: str, body: bytes, *, encoding: str = "", limit: int) -> Request | None:
+    """Read a request whose path suggests the format ``name``. None means that it is no model call."""
+    skimmer = _skimmer(name)
+    if encoding or len(body) > limit:
+        pieces: list[bytes] = []
+        try:
+            for piece in Decompressor(encoding, limit).feed(body):
+                pieces.append(piece)
+        except Unreadable as error:
+            return skimmer.peek(path, b"".join(pieces) if encoding else body, str(error))
+        body = b"".join(pieces)
+    try:
+        return skimmer.read(path, body)
+    except msgspec.ValidationError:
+        return None
+    except (jsonio.TooDeep, RecursionError):
+        return skimmer.peek(path, body, str(jsonio.TooDeep()))
+    except ValueError:
+        return skimmer.peek(path, body, "not valid JSON") if body else None
+
+
+class _Skimmer:
+    def __init__(self, name: str) -> None:
+        self._codec = wire = codec(name)
+        fields: list[tuple[str, Any, Any]] = [(wire.history, list[Raw] | str | None, None)]
+        fields += [(member, Raw, None) for member in (*wire.system, *wire.tools)]
+        fields += [(member, Any, None) for member in sorted({*PARAMETERS, *_COMMON, *wire.members})]
+        self._names = [field[0] for field in fields]
+        self._decode = msgspec.json.Decoder(msgspec.defstruct("Body", fields, gc=False)).decode
+        self._request = partial(
+            Request,
+            format=name,
+            read_item=partial(_read_raw, wire.read_item),
+            read_system=partial(_read_raw, wire.read_system),
+            read_tools=partial(_read_raw, read_tools),
+        )
+
+    def read(self, path: str, body: bytes) -> Request | None:
+        try:
+            skimmed = self._decode(body)
+        except (msgspec.DecodeError, UnicodeError):
+            skimmed = self._decode(jsonio.encode(jsonio.loads(body)))
+        values = msgspec.structs.astuple(skimmed)
+        members = {name: value for name, value in zip(self._names, values, strict=True) if value is not None}
+        history = members.get(self._codec.history, ())
+        request = self._request(
+            model=label(members.get("model")),
+            streamed=members.get("stream") is True,
+            parameters={name: jsonio.clean(value) for name, value in members.items() if name in PARAMETERS},
+            items=[jsonio.encode(history)] if isinstance(history, str) else history,
+            system=_first(members, self._codec.system),
+            tools=_first(members, self._codec.tools),
+            session_id=_session_id(members),
+        )
+        return request if self._codec.describe(request, path, members) else None
+
+    def peek(self, path: str, body: bytes, why: str) -> Request | None:
+        """Judge a body that cannot be parsed by its two ends, or with nothing to see, by its path."""
+        ends = body[:_PEEK_BYTES] + body[_PEEK_BYTES:][-_PEEK_BYTES:]
+        model = _MODEL.search(ends)
+        usual = path.rstrip("/").endswith(self._codec.usual_path)
+        history = f'"{self._codec.history}"'.encode() in ends
+        signs = usual + history + bool(model or b'"role"' in ends)
+        if signs < (2 if body else 1):
+            return None
+        return self._request(
+            model=model[1].decode() if model else None, streamed=bool(_STREAM.search(ends)), unread=why
+        )
+
+
+_skimmer = cache(_Skimmer)
+
+
+def _read_raw(read: Callable[[Any], list[T]], raw: Raw | bytes) -> list[T]:
+    try:
+        value = jsonio.loads(raw) if raw else None
+    except jsonio.TooDeep:
+        raise
+    except ValueError:  # Skimming lets through a few things that parsing refuses, such as huge integers.
+        return []
+    return read(value)
+
+
+def _first(members: Json, names: tuple[str, ...]) -> Raw | bytes:
+    for name in names:
+        raw: Raw | None = members.get(name)
+        if raw is not None and (len(raw) > 4 or bytes(raw) not in (b"null", b"[]", b'""')):
+            return raw
+    return b""
+
+
+def _session_id(members: Json) -> str | None:
+    for holder in (members, members.get("metadata"), members.get("client_metadata")):
+        if holder and (found := label(obj(holder).get("session_id"))):
+            return found
+    return label(members.get("litellm_session_id"))

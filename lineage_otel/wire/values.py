@@ -1,0 +1,159 @@
+"""Small readers that all formats share. Each takes JSON of any shape and makes the best of it."""
+
+from __future__ import annotations
+
+import binascii
+import hashlib
+from collections.abc import Callable
+from typing import Any
+
+from lineage_otel import jsonio
+from lineage_otel.messages import Call, Failure, Media, Native, Part, Text, Usage
+
+Json = dict[str, Any]
+
+_MAX_ERROR_TEXT = 4000
+_MAX_ERROR_TYPE = 80
+_URL_SAFE = str.maketrans("-_", "+/")
+
+
+def obj(value: Any) -> Json:
+    return value if isinstance(value, dict) else {}
+
+
+def objects(value: Any) -> list[Json]:
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
+def string(value: Any) -> str:
+    return value if isinstance(value, str) else ""
+
+
+def label(value: Any) -> str | None:
+    """An ID or a name: None when absent or blank. A few servers number their IDs."""
+    if isinstance(value, str):
+        return value if value.strip() else None
+    return str(value) if type(value) is int else None
+
+
+def count(*candidates: Any) -> int | None:
+    """The first candidate that is a token count."""
+    for value in candidates:
+        if type(value) in (int, float) and 0 <= value < 2**53:
+            return int(value)
+    return None
+
+
+def present(value: Any) -> Json:
+    """An object without its null members, to lay over an earlier version of itself."""
+    return {key: item for key, item in obj(value).items() if item is not None}
+
+
+def text_parts(value: Any) -> list[Part]:
+    return [Text(value)] if value and isinstance(value, str) else []
+
+
+def content_parts(content: Any, read_block: Callable[[Json], list[Part]]) -> list[Part]:
+    """Read content that is a string, a block or a list of either."""
+    parts: list[Part] = []
+    for block in content if isinstance(content, list) else [content]:
+        parts += read_block(block) if isinstance(block, dict) else text_parts(block)
+    return parts
+
+
+def result_parts(content: Any, read_block: Callable[[Json], list[Part]]) -> list[Part]:
+    """Read a tool's result, which lenient servers also take as bare JSON."""
+    blocks = content if isinstance(content, list) else [content]
+    if content is None or all(isinstance(block, str) or "type" in obj(block) for block in blocks):
+        return content_parts(content, read_block)
+    return [Text(jsonio.dumps(content))]
+
+
+def native(format: str, block: Json) -> Native:
+    return Native(format, {key: value for key, value in block.items() if key != "cache_control"})
+
+
+def parse_arguments(value: Any) -> tuple[Any, bool]:
+    """Give a call's arguments, and whether they are text that could not be parsed."""
+    if isinstance(value, str):
+        try:
+            value = jsonio.loads(value) if value.strip() else None
+        except ValueError:
+            return value, True
+    return ({} if value is None else value), False
+
+
+def call(id: Any, name: Any, arguments: Any, kind: str = "function") -> Call:
+    """A ``custom`` tool's input is free text, even where it happens to look like JSON."""
+    free_form = kind == "custom" and isinstance(arguments, str)
+    parsed, unparsed = (arguments, True) if free_form else parse_arguments(arguments)
+    return Call(label(id), string(name), parsed, unparsed, kind)
+
+
+def inline_media(media_type: str, data: str) -> Media:
+    try:
+        content = binascii.a2b_base64(data.translate(_URL_SAFE) + "==")
+    except ValueError:
+        content = data.encode()
+    return Media(media_type, len(content), hashlib.sha256(content).hexdigest(), data)
+
+
+def encoded_media(media_type: str, content: bytes) -> Media:
+    return inline_media(media_type, binascii.b2a_base64(content, newline=False).decode())
+
+
+def linked_media(media_type: str, url: str) -> Media:
+    """Media by URL, which may be a ``data:`` URL. ``media_type`` stands in where that names none."""
+    if not url.startswith("data:"):
+        return Media(media_type, url=url)
+    header, _, data = url[5:].partition(",")
+    media_type = header.partition(";")[0] or media_type
+    if header.endswith(";base64"):
+        return inline_media(media_type, data)
+    from urllib.parse import unquote_to_bytes
+
+    return encoded_media(media_type, unquote_to_bytes(data))
+
+
+def file_media(file: Json) -> Media | None:
+    """A file as both OpenAI formats attach it. None when it is only named by an ID."""
+    unknown = "application/octet-stream"
+    data = string(file.get("file_data"))
+    if data and not data.startswith(("data:", "http://", "https://")):
+        return inline_media(unknown, data)
+    url = data or string(file.get("file_url"))
+    return linked_media(unknown, url) if url else None
+
+
+def openai_usage(usage: Json) -> Usage | None:
+    """Read usage in either OpenAI format, with the names that compatible servers add."""
+    get = usage.get
+    prompt = count(get("prompt_tokens"), get("input_tokens"))
+    output = count(get("completion_tokens"), get("output_tokens"))
+    if prompt is None and output is None:
+        return None
+    if prompt is not None:
+        # Some servers count reasoning in the total alone.
+        output = max(output or 0, (count(get("total_tokens")) or 0) - prompt)
+    read = obj(get("prompt_tokens_details") or get("input_tokens_details")).get
+    written = obj(get("completion_tokens_details") or get("output_tokens_details")).get
+    cached = ("prompt_cache_hit_tokens", "cache_read_input_tokens", "num_cached_tokens", "cached_tokens")
+    return Usage(
+        input=prompt,
+        output=output,
+        cache_read=count(read("cached_tokens"), *map(get, cached)),
+        cache_write=count(read("cache_write_tokens"), get("cache_creation_input_tokens")),
+        reasoning=count(written("reasoning_tokens"), get("reasoning_tokens")),
+    )
+
+
+def failure(body: Any) -> Failure:
+    """Read an error in any of the shapes that providers and their proxies use."""
+    if isinstance(body, list) and body:
+        body = body[0]
+    error = obj(body).get("error") or body
+    get = obj(error).get
+    kinds = (label(get(key)) for key in ("type", "code", "status"))
+    kind = next((k for k in kinds if k and k != "error" and len(k) <= _MAX_ERROR_TYPE), "error")
+    message = get("message") or get("detail") or get("Message") or error or ""
+    return Failure(kind, (string(message) or (jsonio.dumps(message) if message else ""))[:_MAX_ERROR_TEXT])
