@@ -1,0 +1,68 @@
+"""Options that several commands share, and what they lead to."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+import click
+
+if TYPE_CHECKING:
+    from lineage_otel.settings import Settings
+    from lineage_otel.store.reader import Reader
+
+HOW_TO_START = "Record one with 'lineage-otel run COMMAND' or 'lineage-otel import FILE.har'."
+_CANDIDATES_SHOWN = 5
+
+store_option = click.option(
+    "--store", metavar="DIR", help="The store's folder, instead of LINEAGE_OTEL_STORE or the default."
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+class NothingRecorded(click.ClickException):
+    def __init__(self, folder: str | None = None) -> None:
+        super().__init__(f"no sessions in {folder or 'the store'} yet. {HOW_TO_START}")
+
+
+def settings_for(store: str | None) -> Settings:
+    from lineage_otel.settings import SettingsError, load_settings
+
+    try:
+        return load_settings({"store": store})
+    except SettingsError as error:
+        raise click.ClickException(str(error)) from error
+
+
+@contextmanager
+def reading(store: str | None) -> Iterator[Reader]:
+    """Open the store that ``--store`` or the settings name."""
+    from lineage_otel.store.database import NoStore, StoreError
+    from lineage_otel.store.reader import Reader
+
+    folder = settings_for(store).store
+    if folder is None:
+        raise click.ClickException("the store is off. Name its folder with --store or LINEAGE_OTEL_STORE.")
+    try:
+        with Reader(folder) as reader:
+            yield reader
+    except NoStore as error:
+        raise NothingRecorded(folder) from error
+    except StoreError as error:
+        raise click.ClickException(str(error)) from error
+
+
+def choose_session(reader: Reader, prefix: str | None) -> str:
+    """The ID of the one session that starts with ``prefix``; without a prefix, that of the latest."""
+    if prefix is None:
+        if latest := reader.sessions(limit=1):
+            return latest[0].id
+        raise NothingRecorded
+    found = reader.find_sessions(prefix)
+    if not found:
+        raise click.ClickException(f"no session starts with '{prefix}'. See 'lineage-otel list'.")
+    if len(found) > 1:
+        some = ", ".join(found[:_CANDIDATES_SHOWN]) + (", ..." if len(found) > _CANDIDATES_SHOWN else "")
+        raise click.ClickException(f"{len(found)} sessions start with '{prefix}': {some}")
+    return found[0]

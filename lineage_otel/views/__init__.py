@@ -1,0 +1,1 @@
+"""Ways to look at stored records. Nothing here reads the store or prints."""

@@ -1,0 +1,68 @@
+"""The causes of one tool call, back to the prompt."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from lineage_otel.views.session import RunView, Session, Step, ToolCall, spawning_span_id
+
+SessionOf = Callable[[str], Session | None]
+"""Finds the session that holds a span ID, as a chain can cross from one session to another."""
+
+
+@dataclass(slots=True)
+class Hop:
+    run: RunView | None
+    step: Step | None
+    """None for a tool that started a subagent, and that no model call asked for."""
+    calls: list[ToolCall]
+    """Those of the step's calls that led to the next hop."""
+
+
+@dataclass(slots=True)
+class Chain:
+    call: ToolCall
+    hops: list[Hop] = field(default_factory=list)
+    """From the prompt on. The last one holds the call itself."""
+    missing_span_id: str | None = None
+    """Set when the chain stops short, at a record that is not in the store."""
+
+
+def chain_to(call: ToolCall, session_of: SessionOf) -> Chain:
+    chain = Chain(call)
+    seen: set[Step | ToolCall] = set()
+    cause: Hop | str | None = Hop(call.run, call.issuer, [call])
+    while isinstance(cause, Hop) and (identity := cause.step or cause.calls[0]) not in seen:
+        seen.add(identity)
+        chain.hops.append(cause)
+        cause = _cause_of(cause, session_of)
+    chain.hops.reverse()
+    chain.missing_span_id = cause if isinstance(cause, str) else None
+    return chain
+
+
+def _cause_of(hop: Hop, session_of: SessionOf) -> Hop | str | None:
+    """The hop before this one, the span ID of a cause that is missing, or None at the prompt."""
+    if hop.run is None:
+        return None
+    here = hop.run.session
+    if hop.step is not None:
+        record = hop.step.record
+        if parents := record.linked("parent"):
+            span_id = parents[-1].span_id
+            session = here if span_id in here.steps else session_of(span_id)
+            if session is None or span_id not in session.steps:
+                return span_id
+            parent = session.steps[span_id]
+            answered = {answer.call_key for answer in record.answers}
+            return Hop(parent.run, parent, [call for call in parent.calls if call.key in answered])
+        # A paused turn goes on without answering a call.
+        previous = here.steps.get(record.previous_span_id or "")
+        if previous is not None and previous.run is hop.run:
+            return Hop(previous.run, previous, [])
+    if (tool_id := spawning_span_id(hop.run)) is None:
+        return None
+    session = here if tool_id in here.calls_by_span else session_of(tool_id)
+    spawner = session.calls_by_span.get(tool_id) if session else None
+    return Hop(spawner.run, spawner.issuer, [spawner]) if spawner else tool_id

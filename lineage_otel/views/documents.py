@@ -1,0 +1,166 @@
+"""What ``--json`` prints. These shapes are public and described in docs/cli.md: add keys, change none.
+
+They are spelled out here, so that the store's format can change without changing them. They are flat,
+with references by ID, so that their depth does not grow with the session.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from lineage_otel.messages import Failure, Usage
+from lineage_otel.records import Interception, Record, Relation
+from lineage_otel.views.chain import Chain
+from lineage_otel.views.session import RunView, Session, Step, ToolCall, duration, spawning_span_id
+from lineage_otel.views.text import moment
+from lineage_otel.views.totals import totals_of
+
+if TYPE_CHECKING:
+    from lineage_otel.store.reader import SessionSummary
+
+VERSION = 1
+Document = dict[str, Any]
+
+
+def list_document(sessions: Sequence[SessionSummary], total: int) -> Document:
+    return {"version": VERSION, "total": total, "sessions": [_summary(session) for session in sessions]}
+
+
+def session_document(session: Session) -> Document:
+    return {
+        "version": VERSION,
+        "session_id": session.id,
+        "user": session.user,
+        **_times(session.start, session.end - session.start),
+        "open": session.open,
+        "withheld": session.withheld,
+        "totals": totals_of(session),
+        "runs": [_run(run) for run in session.runs.values()],
+        "model_calls": [_model_call(step) for step in session.steps.values()],
+        "tool_calls": [_tool_call(call) for call in session.calls],
+    }
+
+
+def chain_document(chain: Chain, others: Sequence[tuple[str, Interception]]) -> Document:
+    return {
+        "version": VERSION,
+        "call": _tool_call(chain.call),
+        "runs": [_run(run) for run in dict.fromkeys(hop.run for hop in chain.hops) if run],
+        "chain": [
+            {"model_call": hop.step and _model_call(hop.step), "tool_calls": [*map(_tool_call, hop.calls)]}
+            for hop in chain.hops
+        ],
+        "missing_span_id": chain.missing_span_id,
+        "consumers": [_model_call(step) for step in chain.call.consumers],
+        "others": [
+            {"key": key, "session_id": issuer.session_id, "start": _timestamp(issuer.start)}
+            for key, issuer in others
+        ],
+    }
+
+
+def _summary(session: SessionSummary) -> Document:
+    return {
+        "session_id": session.id,
+        **_times(session.start, max(0, session.end - session.start)),
+        "agent": session.agent,
+        "prompt": session.prompt,
+        "runs": session.runs,
+        "model_calls": session.interceptions,
+        "tools": session.tools,
+        "errors": session.errors,
+        "input_tokens": session.input_tokens,
+        "output_tokens": session.output_tokens,
+    }
+
+
+def _run(run: RunView) -> Document:
+    record = run.record
+    return {
+        "span_id": run.id,
+        "trace_id": run.trace_id,
+        "session_id": run.session.id,
+        "conversation_id": run.conversation_id,
+        **_times(run.start, run.end - run.start),
+        "state": "missing" if record is None else "open" if record.open else "closed",
+        "end_reason": record and record.end_reason,
+        "agent": record and record.agent,
+        "spawned_by": spawning_span_id(run),
+        "prompt": run.prompt,
+        "answer": run.answer,
+        "error": _error(record.error if record else None),
+    }
+
+
+def _model_call(step: Step) -> Document:
+    record, usage = step.record, step.record.usage or Usage()
+    return {
+        "number": step.number,
+        "span_id": record.span_id,
+        "trace_id": record.trace_id,
+        "run_id": step.run.id,
+        **_times(record.start, duration(record)),
+        "provider": record.provider,
+        "format": record.format,
+        "model": record.model,
+        "response_model": record.response_model,
+        "source": record.source,
+        "parents": _linked(record, "parent"),
+        "retry_of": next(iter(_linked(record, "retry_of")), None),
+        "answers": [{"id": a.id, "key": a.call_key, "method": a.method} for a in record.answers],
+        "issued": record.issued,
+        "text": (record.output and record.output.text) or None,
+        "finish_reason": record.finish_reason,
+        "input_tokens": usage.input,
+        "output_tokens": usage.output,
+        "cache_read_tokens": usage.cache_read,
+        "cache_write_tokens": usage.cache_write,
+        "reasoning_tokens": usage.reasoning,
+        "http_status": record.http_status,
+        "incomplete": record.incomplete,
+        "error": _error(record.error),
+    }
+
+
+def _tool_call(call: ToolCall) -> Document:
+    tool = call.tool
+    return {
+        "id": call.id,
+        "key": call.key,
+        "name": call.name,
+        "status": call.status,
+        "issued_by": call.issuer and call.issuer.record.span_id,
+        "consumed_by": [step.record.span_id for step in call.consumers],
+        "run_id": call.run and call.run.id,
+        "span_id": tool and tool.span_id,
+        "trace_id": tool and tool.trace_id,
+        **_times(tool.start if tool else None, duration(tool) if tool else None),
+        "capture": tool and tool.capture,
+        "arguments": call.arguments,
+        "original_arguments": tool and tool.original_arguments,
+        "rewritten_by": tool.rewritten_by if tool else [],
+        "answered_by": tool and tool.answered_by,
+        "result": tool and tool.result,
+        "annotation": tool and tool.annotation,
+        "marks": [{"name": m.name, "time": _timestamp(m.time), "data": m.data} for m in tool.marks]
+        if tool
+        else [],
+        "error": _error(tool.error if tool else None),
+    }
+
+
+def _linked(record: Record, relation: Relation) -> list[str]:
+    return [link.span_id for link in record.linked(relation)]
+
+
+def _error(failure: Failure | None) -> Document | None:
+    return {"type": failure.type, "message": failure.message} if failure else None
+
+
+def _times(start: int | None, nanoseconds: int | None) -> Document:
+    return {"start": None if start is None else _timestamp(start), "duration_ns": nanoseconds}
+
+
+def _timestamp(nanoseconds: int) -> str:
+    return moment(nanoseconds).isoformat(timespec="microseconds").replace("+00:00", "Z")

@@ -1,0 +1,113 @@
+"""A chain in a terminal, with the call at its end in full."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from itertools import groupby
+from typing import Any
+
+from lineage_otel.records import Interception
+from lineage_otel.views.chain import Chain
+from lineage_otel.views.layout import DIM, Gutter, Page, Piece
+from lineage_otel.views.nodes import (
+    BAD,
+    ID,
+    ODD,
+    call_facts,
+    draw_call,
+    draw_run,
+    draw_step,
+    failure_text,
+    step_title,
+)
+from lineage_otel.views.session import ToolCall
+from lineage_otel.views.text import count, harmless, local_time
+
+_LABEL_WIDTH = 13
+_OTHERS_SHOWN = 20
+
+
+def draw_chain(page: Page, chain: Chain, others: Sequence[tuple[str, Interception]]) -> None:
+    """``others`` holds the key and the issuer of each earlier call with the same ID."""
+    if chain.missing_span_id:
+        text = f"The chain starts earlier, at span {chain.missing_span_id}, which is not in the store."
+        page.paragraph(Gutter(), ("", ""), text, ODD)
+    session = None
+    for run, group in groupby(chain.hops, key=lambda hop: hop.run):
+        hops, root = list(group), Gutter()
+        if run is not None:
+            if run.session is not session:
+                session = run.session
+                page.line(root, ("Session ", "bold"), (harmless(session.id), f"bold {ID}"))
+                page.blank()
+            draw_run(page, root, run, more=True, prompt_lines=6)
+        for hop in hops:
+            gutter = root.child(last=hop is hops[-1]) if run else root
+            if hop.step is not None:
+                draw_step(page, gutter, hop.step, more=bool(hop.calls))
+            for call in hop.calls:
+                draw_call(page, gutter.child(call is hop.calls[-1]) if hop.step else gutter, call, more=False)
+        page.blank()
+    _draw_in_full(page, chain.call)
+    if others:
+        page.blank()
+        text = f"This ID was also used by {count(len(others), 'earlier call')}. Ask for one by its key:"
+        page.paragraph(Gutter(), ("", ""), text, ODD)
+        for key, issuer in others[:_OTHERS_SHOWN]:
+            facts = [(local_time(issuer.start), DIM), (f"session {harmless(issuer.session_id)}", DIM)]
+            page.facts(Gutter("  ", "    "), [(harmless(key), ID)], facts)
+        if len(others) > _OTHERS_SHOWN:
+            page.line(Gutter(), (f"  and {len(others) - _OTHERS_SHOWN:,} more, which --json lists", DIM))
+
+
+def _draw_in_full(page: Page, call: ToolCall) -> None:
+    def value(label: str, content: Any, style: str = "") -> None:
+        text = content if isinstance(content, str) and content else _json(content, page.width - _LABEL_WIDTH)
+        page.paragraph(Gutter(), (label.ljust(_LABEL_WIDTH), "bold"), text, style)
+
+    def facts(label: str, pieces: list[Piece]) -> None:
+        indent = " " * _LABEL_WIDTH
+        page.facts(Gutter(), [(label.ljust(_LABEL_WIDTH - 2), "bold")], pieces, Gutter(indent, indent))
+
+    tool = call.tool
+    facts("Call", [(harmless(call.name), "bold"), *call_facts(page, call)])
+    if call.key:
+        facts("Key", [(harmless(call.key), ID)])
+    if reply := call.issuer and call.issuer.record.output:
+        if reply.reasoning:
+            value("Reasoning", reply.reasoning, DIM)
+        if reply.text:
+            value("Model said", reply.text)
+    if tool and tool.rewritten_by:
+        value("Asked for", call.requested if tool.original_arguments is None else tool.original_arguments)
+    if call.arguments is not None:
+        value("Arguments", call.arguments)
+    if tool is not None:
+        if tool.result is not None:
+            value("Result", tool.result)
+        if tool.error:
+            value("Error", failure_text(tool.error), BAD)
+        if tool.annotation is not None:
+            value("Annotation", _json(tool.annotation, page.width - _LABEL_WIDTH))
+        for mark in tool.marks:
+            value("Mark", mark.name if mark.data is None else f"{mark.name} {_json(mark.data, page.width)}")
+        facts("Span", [(harmless(tool.span_id), ""), (f"trace {harmless(tool.trace_id)}", DIM)])
+    for run in call.subagents:
+        agent = run.record.agent if run.record else None
+        value("Started", f"subagent {agent + ' ' if agent else ''}({count(len(run.steps), 'model call')})")
+    for step in call.consumers:
+        pieces = [("".join(text for text, _ in step_title(step)), "")]
+        for answer in step.record.answers:
+            if answer.call_key == call.key:
+                pieces.append((f"matched by {answer.method}", DIM if answer.method == "id" else ODD))
+                if answer.id != call.id:
+                    pieces.append((f"as {harmless(answer.id)}", ID))
+        facts("Consumed by", [*pieces, ("failed", BAD)] if step.record.error else pieces)
+    if not call.consumers:
+        facts("Consumed by", [("no model call in this session", ODD)])
+
+
+def _json(value: Any, width: int) -> str:
+    text = json.dumps(value, ensure_ascii=False)
+    return text if len(text) <= width else json.dumps(value, ensure_ascii=False, indent=2)

@@ -1,0 +1,112 @@
+"""Lines of styled text, fitted to a width. A widget for each node would be too slow for a long session."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from itertools import islice
+
+from rich.cells import chop_cells
+
+from lineage_otel.views.text import cells, clip, harmless
+
+Piece = tuple[str, str]
+"""Harmless text, and the rich style to print it in."""
+Line = list[Piece]
+
+DIM = "dim"
+_LEAST_ROOM = 24
+"""However narrow the terminal or deep the tree, text gets this many cells."""
+
+
+class Gutter:
+    """What stands left of a node: the branch on its first line, and the stem on the lines below."""
+
+    __slots__ = ("_next", "stem")
+
+    def __init__(self, branch: str = "", stem: str = "") -> None:
+        self._next = branch
+        self.stem = stem
+
+    def child(self, last: bool) -> Gutter:
+        return Gutter(self.stem + ("└─ " if last else "├─ "), self.stem + ("   " if last else "│  "))
+
+    def under(self, more: bool) -> Gutter:
+        """For a node's details; ``more`` says that children follow them."""
+        stem = self.stem + ("│ " if more else "  ")
+        return Gutter(stem, stem)
+
+    def take(self) -> str:
+        text, self._next = self._next, self.stem
+        return text
+
+
+class Page:
+    def __init__(self, width: int, *, whole_ids: bool = True) -> None:
+        self.width = width
+        self.whole_ids = whole_ids
+        """Whether to print even an ID that is longer than a line."""
+        self.lines: list[Line] = []
+
+    def room(self, gutter: Gutter) -> int:
+        return max(self.width - len(gutter.stem), _LEAST_ROOM)
+
+    def blank(self) -> None:
+        self.lines.append([])
+
+    def line(self, gutter: Gutter, *pieces: Piece) -> None:
+        margin = gutter.take()
+        self.lines.append([(margin, DIM), *pieces] if margin else list(pieces))
+
+    def facts(self, gutter: Gutter, head: Line, facts: Iterable[Piece], below: Gutter | None = None) -> None:
+        """A heading and short facts, flowing onto further lines. No fact is ever cut."""
+        line = list(head)
+        room = self.room(gutter) - sum(cells(text) for text, _ in head)
+        separator = "  " if head else ""
+        for fact in facts:
+            size = cells(fact[0])
+            if line and len(separator) + size > room:
+                self.line(gutter, *line)
+                gutter = below or gutter
+                line, room, separator = [], self.room(gutter), ""
+            line += [(separator, DIM), fact]
+            room -= len(separator) + size
+            separator = " · "
+        if line:
+            self.line(gutter, *line)
+
+    def paragraph(
+        self, gutter: Gutter, label: Piece, text: str, style: str = "", limit: int | None = None
+    ) -> None:
+        """Any text, wrapped beside a label. With a limit on its lines, its own line breaks are dropped."""
+        indent = cells(label[0])
+        room = max(self.room(gutter) - indent, _LEAST_ROOM // 2)
+        if limit is None:
+            rows = [row for line in text.split("\n") for row in _wrap(line.removesuffix("\r"), room)]
+        else:
+            start = text.lstrip()[: 8 * room * limit]
+            rows = list(islice(_wrap(" ".join(start.split()), room), limit + 1))
+            if len(rows) > limit:
+                rows[limit - 1 :] = [clip(rows[limit - 1] + " " + rows[limit] + "…", room)]
+            elif len(start) < len(text.lstrip()):
+                rows[-1] = clip(rows[-1] + "…", room)
+        for row in rows:
+            self.line(gutter, label, (row, style))
+            label = (" " * indent, "")
+
+
+def _wrap(text: str, width: int) -> Iterator[str]:
+    """Break one line at its spaces, and inside a word only where that is wider than a row."""
+    row: list[str] = []
+    used = 0
+    for word in harmless(text.expandtabs(4)).split(" "):
+        size = cells(word)
+        if row and used + size > width:
+            yield " ".join(row)
+            row, used = [], 0
+        if size > width:
+            *whole, word = chop_cells(word, width)
+            yield from whole
+            size = cells(word)
+        row.append(word)
+        used += size + 1
+    yield " ".join(row)

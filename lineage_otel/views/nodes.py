@@ -1,0 +1,195 @@
+"""How a run, a model call and a tool call each look in a terminal. ``show`` and ``why`` share this."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+
+from lineage_otel.jsonio import dumps
+from lineage_otel.messages import Failure, Usage
+from lineage_otel.records import Answer
+from lineage_otel.views.layout import DIM, Gutter, Line, Page, Piece
+from lineage_otel.views.session import CallStatus, RunView, Step, ToolCall, duration, spawning_span_id
+from lineage_otel.views.text import arguments_preview, cells, clip, count, elapsed, harmless, preview
+
+BAD, ODD, POLICY, ID = "red", "yellow", "magenta", "cyan"
+
+_STATUS: dict[CallStatus, Piece] = {
+    "ok": ("✓ ", "green"),
+    "answered": ("✓ ", DIM),
+    "error": ("✗ ", BAD),
+    "interrupted": ("✗ ", BAD),
+    "denied": ("⊘ ", POLICY),
+    "running": ("○ ", ODD),
+    "pending": ("○ ", ODD),
+}
+_ENDINGS = {
+    "idle": ("closed when idle", DIM),
+    "exit": ("closed at exit", DIM),
+    "end_of_file": ("the recording ends here", DIM),
+    "evicted": ("closed early to free memory", ODD),
+    "process_died": ("process died", BAD),
+}
+_NAME_WIDTH = 48
+_ID_WIDTH = 64
+
+
+def draw_run(page: Page, gutter: Gutter, run: RunView, more: bool, prompt_lines: int | None = 3) -> None:
+    record = run.record
+    head = [("● ", "blue"), ("Subagent" if spawning_span_id(run) else "Run", "bold blue")]
+    if record and record.agent:
+        head.append((" " + _name(record.agent), "bold"))
+    facts = [(elapsed(run.end - run.start), DIM)]
+    if record is None:
+        facts.append(("no record of the run itself", ODD))
+    elif record.open:
+        facts.append(("in progress", ODD))
+    elif record.end_reason in _ENDINGS:
+        facts.append(_ENDINGS[record.end_reason])
+    if record and record.spawned == "inferred":
+        facts.append(("inferred", DIM))
+    if run.spawner is None:
+        facts.append((f"trace {harmless(run.trace_id)}", DIM))
+    below = gutter.under(more)
+    page.facts(gutter, head, facts, below)
+    if prompt := run.prompt:
+        page.paragraph(below, (" Prompt  ", "bold"), prompt, limit=prompt_lines)
+    if record and record.error:
+        page.paragraph(below, (" ", ""), failure_text(record.error), BAD, limit=2)
+
+
+def draw_step(page: Page, gutter: Gutter, step: Step, more: bool) -> None:
+    record = step.record
+    facts = [("in progress", ODD) if (took := duration(record)) is None else (elapsed(took), DIM)]
+    if tokens := _tokens(record.usage):
+        facts.append((tokens, DIM))
+    facts += _answered(page, step)
+    for link in record.linked("retry_of"):
+        earlier = step.run.session.steps.get(link.span_id)
+        facts.append((f"retry of #{earlier.number}" if earlier else "retry", ODD))
+    if record.edited:
+        facts.append(("history edited", DIM))
+    if record.incomplete and not record.open:
+        facts.append(("incomplete", ODD))
+    if (record.finish_reason or "").lower() in ("length", "max_tokens", "max_output_tokens"):
+        facts.append(("hit the token limit", ODD))
+    if record.error:
+        facts.append(
+            (f"failed (HTTP {record.http_status})" if (record.http_status or 0) >= 400 else "failed", BAD)
+        )
+    below = gutter.under(more)
+    page.facts(gutter, step_title(step), facts, below)
+    if record.error:
+        page.paragraph(below, (" ", ""), failure_text(record.error), BAD, limit=2)
+    if record.unread:
+        page.paragraph(below, (" not read: ", ODD), record.unread, limit=1)
+    for answer in record.answers:
+        if answer.call_key is None:
+            _draw_unmatched(page, below, step, answer)
+    if record.output and (said := record.output.text.strip()) and (record.issued or not record.succeeded):
+        page.paragraph(below, (" said ", DIM), said, "italic", limit=1)
+
+
+def step_title(step: Step) -> Line:
+    record = step.record
+    model = _name(record.response_model or record.model or record.provider)
+    return [(f"#{step.number} ", "bold red" if record.error else "bold"), (model, "bold")]
+
+
+def draw_call(page: Page, gutter: Gutter, call: ToolCall, more: bool) -> None:
+    name, tool = _name(call.name), call.tool
+    room = page.room(gutter) - cells(name) - 4
+    arguments = arguments_preview(call.arguments, max(room, 8))
+    head = [_STATUS[call.status], (name, "bold"), (f"({arguments})", "")]
+    below = gutter.under(more)
+    text, style = _outcome(call)
+    if text and cells(arguments) + 3 + cells(text) <= room:
+        page.line(gutter, *head, (" → ", DIM), (text, style))
+    else:
+        page.line(gutter, *head)
+        if text:
+            page.line(below, ("→ ", DIM), (clip(text, page.room(below) - 2), style))
+    page.facts(below, [], call_facts(page, call))
+    if tool and tool.rewritten_by:
+        before = call.requested if tool.original_arguments is None else tool.original_arguments
+        page.line(below, ("model asked for ", DIM), (arguments_preview(before, page.room(below) - 16), ""))
+    if tool and tool.annotation is not None:
+        annotation = clip(preview(dumps(tool.annotation)), page.room(below) - 11)
+        page.line(below, ("annotation ", DIM), (annotation, ""))
+
+
+def call_facts(page: Page, call: ToolCall) -> Iterator[Piece]:
+    tool, status = call.tool, call.status
+    if call.id is not None:
+        yield _call_id(page, call.id, call.key), ID
+    if tool and (took := duration(tool)) is not None and tool.capture != "provider":
+        yield elapsed(took), DIM
+    if tool and tool.capture != "observed":
+        yield "inferred" if tool.capture == "inferred" else "run by the provider", DIM
+    by = f" by {_name(tool.answered_by)}" if tool and tool.answered_by else ""
+    if status == "denied":
+        yield status + by, POLICY
+    elif status != "ok":
+        yield status, _STATUS[status][1]
+    if by and status != "denied":
+        yield "answered" + by, POLICY
+    if tool and tool.rewritten_by:
+        yield f"modified by policy ({_name(', '.join(tool.rewritten_by))})", POLICY
+
+
+def failure_text(failure: Failure) -> str:
+    return f"{failure.type}: {failure.message}" if failure.message else failure.type
+
+
+def _name(text: str) -> str:
+    return clip(harmless(text), _NAME_WIDTH)
+
+
+def _call_id(page: Page, call_id: str, key: str | None) -> str:
+    """An ID is never cut. Some hold kilobytes of signature, and a terminal gets the call's key for those."""
+    return harmless(key if key and len(call_id) > _ID_WIDTH and not page.whole_ids else call_id)
+
+
+def _tokens(usage: Usage | None) -> str:
+    if usage is None or (usage.input is None and usage.output is None):
+        return ""
+    sent, received = ("?" if number is None else f"{number:,}" for number in (usage.input, usage.output))
+    return f"{sent} → {received} tokens"
+
+
+def _outcome(call: ToolCall) -> Piece:
+    tool = call.tool
+    if tool is None:
+        return "", ""
+    style = "" if tool.status == "ok" else _STATUS[tool.status][1]
+    if tool.error and (tool.error.message or tool.result is None):
+        return preview(failure_text(tool.error)), style
+    return ("" if tool.result is None else preview(tool.result)), style
+
+
+def _answered(page: Page, step: Step) -> Iterator[Piece]:
+    """Name the model calls that a step answers, and the tool calls too if it answers only some of them."""
+    calls = step.run.session.calls_by_key
+    matched = [(answer, calls.get(answer.call_key)) for answer in step.record.answers if answer.call_key]
+    issuers = Counter(call.issuer if call else None for _, call in matched)
+    method = "" if step.record.method in (None, "id") else f" by {step.record.method}"
+    for issuer, answers in issuers.items():
+        if issuer is None:
+            yield f"answers {count(answers, 'call')} outside this session{method}", ODD
+            continue
+        asked = len(issuer.record.issued)
+        share = "" if answers >= asked else f" ({answers} of {asked} calls)"
+        yield f"answers #{issuer.number}{share}{method}", ODD if method else DIM
+        if share:
+            for answer, call in matched:
+                if call and call.issuer is issuer:
+                    yield _call_id(page, call.id or answer.id, call.key), ID
+
+
+def _draw_unmatched(page: Page, gutter: Gutter, step: Step, answer: Answer) -> None:
+    line = [(" unmatched result ", ODD), (harmless(answer.id), ID)]
+    room = page.room(gutter) - sum(cells(text) for text, _ in line) - 3
+    message = step.result_message(answer)
+    if message and message.text and room >= 8:
+        line += [(" → ", DIM), (clip(preview(message.text), room), "")]
+    page.line(gutter, *line)

@@ -1,0 +1,80 @@
+"""Values as short, harmless text."""
+
+from __future__ import annotations
+
+import re
+from datetime import datetime, timedelta, timezone
+from typing import Any
+
+from rich.cells import cell_len, set_cell_size
+
+from lineage_otel.jsonio import dumps
+
+# Control characters, line separators, marks that reorder text, and lone surrogates.
+_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_PREVIEW_CHARACTERS = 2000
+"""More than any line can show, so that a huge value costs no more than a long one."""
+_EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
+
+
+def harmless(text: str) -> str:
+    """Spell out each character that a terminal would obey instead of showing."""
+    return _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def cells(text: str) -> int:
+    return len(text) if text.isascii() else cell_len(text)
+
+
+def clip(text: str, width: int) -> str:
+    if cells(text) <= width:
+        return text
+    return set_cell_size(text, max(0, width - 1)).rstrip() + "…"
+
+
+def preview(value: Any) -> str:
+    """The start of any JSON value, on one line."""
+    text = value if isinstance(value, str) else dumps(value)
+    more = "…" if len(text) > _PREVIEW_CHARACTERS else ""
+    return harmless(" ".join(text[:_PREVIEW_CHARACTERS].split())) + more or '""'
+
+
+def arguments_preview(arguments: Any, width: int) -> str:
+    """Arguments as in a call, ``city="Paris", days=2``. One long value does not push out the others."""
+    if not isinstance(arguments, dict):
+        return "" if arguments is None else clip(preview(arguments), width)
+    pairs = [preview(f"{name}={dumps(value)}") for name, value in arguments.items()]
+    if len(pairs) > 1 and cells(", ".join(pairs)) > width:
+        room, left = width - 2 * (len(pairs) - 1), len(pairs)
+        for index in sorted(range(len(pairs)), key=lambda index: len(pairs[index])):
+            pairs[index] = clip(pairs[index], max(room // left, 20))
+            room, left = room - cells(pairs[index]), left - 1
+    return clip(", ".join(pairs), width)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def elapsed(nanoseconds: int) -> str:
+    seconds = nanoseconds / 1e9
+    if seconds < 0.001:
+        return "<1 ms"
+    if seconds < 0.9995:
+        return f"{seconds * 1000:.0f} ms"
+    if seconds < 59.95:
+        return f"{seconds:.1f} s"
+    minutes, rest = divmod(round(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    days, hours = divmod(hours, 24)
+    if days:
+        return f"{days} d {hours} h"
+    return f"{hours} h {minutes} min" if hours else f"{minutes} min {rest} s"
+
+
+def moment(nanoseconds: int) -> datetime:
+    return _EPOCH + timedelta(microseconds=nanoseconds // 1000)
+
+
+def local_time(nanoseconds: int) -> str:
+    return f"{moment(nanoseconds).astimezone():%Y-%m-%d %H:%M:%S}"

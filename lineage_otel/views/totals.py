@@ -1,0 +1,59 @@
+"""What a session cost. Tokens come from model calls alone, so each is counted once, subagents included."""
+
+from __future__ import annotations
+
+from msgspec import Struct
+
+from lineage_otel.views.session import Session, duration
+
+
+class ToolTotals(Struct):
+    name: str
+    calls: int = 0
+    duration_ns: int = 0
+
+
+class Totals(Struct):
+    runs: int = 0
+    model_calls: int = 0
+    failed_model_calls: int = 0
+    tool_calls: int = 0
+    failed_tool_calls: int = 0
+    denied_tool_calls: int = 0
+    pending_tool_calls: int = 0
+    unmatched_results: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    reasoning_tokens: int = 0
+    model_duration_ns: int = 0
+    tools: list[ToolTotals] = []
+    """The slowest first. Parallel calls each count in full, and a tool's time includes its subagents'."""
+
+
+def totals_of(session: Session) -> Totals:
+    totals = Totals(runs=len(session.runs), model_calls=len(session.steps), tool_calls=len(session.calls))
+    for step in session.steps.values():
+        record = step.record
+        totals.failed_model_calls += record.error is not None
+        totals.unmatched_results += sum(answer.call_key is None for answer in record.answers)
+        totals.model_duration_ns += duration(record) or 0
+        if usage := record.usage:
+            totals.input_tokens += usage.input or 0
+            totals.output_tokens += usage.output or 0
+            totals.cache_read_tokens += usage.cache_read or 0
+            totals.cache_write_tokens += usage.cache_write or 0
+            totals.reasoning_tokens += usage.reasoning or 0
+    by_name: dict[str, ToolTotals] = {}
+    for call in session.calls:
+        status = call.status
+        totals.failed_tool_calls += status in ("error", "interrupted")
+        totals.denied_tool_calls += status == "denied"
+        totals.pending_tool_calls += status == "pending"
+        if call.tool is not None:
+            tool = by_name.setdefault(call.name, ToolTotals(call.name))
+            tool.calls += 1
+            tool.duration_ns += duration(call.tool) or 0
+    totals.tools = sorted(by_name.values(), key=lambda tool: -tool.duration_ns)
+    return totals

@@ -1,0 +1,103 @@
+"""A session as a tree in a terminal."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from lineage_otel.views.layout import DIM, Gutter, Page, Piece
+from lineage_otel.views.nodes import BAD, ID, ODD, POLICY, draw_call, draw_run, draw_step
+from lineage_otel.views.session import RunView, Session, Step, ToolCall
+from lineage_otel.views.text import count, elapsed, harmless, local_time, preview
+from lineage_otel.views.totals import totals_of
+
+_Node = RunView | Step | ToolCall | str
+"""A string is a run's final answer."""
+
+_ANSWER_LINES = 6
+_TOOLS_TIMED = 5
+_WITHHELD = {"off": "content not recorded", "redacted": "content redacted", "cut": "content cut"}
+
+
+def draw_session(page: Page, session: Session) -> None:
+    facts = [(local_time(session.start), DIM), (elapsed(session.end - session.start), DIM)]
+    if session.user:
+        facts.append((f"user {preview(session.user)}", DIM))
+    if session.open:
+        facts.append(("in progress", ODD))
+    facts += [(_WITHHELD[reason], ODD) for reason in session.withheld]
+    page.facts(Gutter(), [("Session ", "bold"), (harmless(session.id), f"bold {ID}")], facts)
+
+    several = len(session.conversations) > 1
+    for number, conversation in enumerate(session.conversations, 1):
+        if several:
+            page.blank()
+            title = f"Conversation {number} of {len(session.conversations)}"
+            page.facts(Gutter(), [(title, "bold underline")], [(harmless(conversation.id), DIM)])
+        for root in _by_time(conversation.runs, conversation.loose_calls):
+            page.blank()
+            _draw_tree(page, root)
+    page.blank()
+    _draw_totals(page, session)
+
+
+def _draw_tree(page: Page, root: _Node) -> None:
+    stack = [(root, Gutter())]
+    while stack:
+        node, gutter = stack.pop()
+        children: Sequence[_Node] = ()
+        if isinstance(node, RunView):
+            answer = node.answer
+            children = [*_by_time(node.steps, node.loose_calls), *([answer] if answer else [])]
+            draw_run(page, gutter, node, bool(children))
+        elif isinstance(node, Step):
+            children = node.calls
+            draw_step(page, gutter, node, bool(children))
+        elif isinstance(node, ToolCall):
+            children = node.subagents
+            draw_call(page, gutter, node, bool(children))
+        else:
+            page.paragraph(gutter, ("Answer  ", "bold green"), node, limit=_ANSWER_LINES)
+        stack += [(child, gutter.child(last=index == 0)) for index, child in enumerate(reversed(children))]
+
+
+def _by_time(nodes: Sequence[RunView | Step], loose_calls: list[ToolCall]) -> list[RunView | Step | ToolCall]:
+    return sorted([*nodes, *loose_calls], key=_start)
+
+
+def _start(node: RunView | Step | ToolCall) -> int:
+    if isinstance(node, ToolCall):
+        return node.tool.start if node.tool else 0
+    return node.start if isinstance(node, RunView) else node.record.start
+
+
+def _draw_totals(page: Page, session: Session) -> None:
+    totals = totals_of(session)
+
+    def row(label: str, facts: list[Piece]) -> None:
+        page.facts(Gutter(), [(f"{label:<6}", "bold")], facts, Gutter(" " * 8, " " * 8))
+
+    sizes = ((totals.runs, "run"), (totals.model_calls, "model call"), (totals.tool_calls, "tool call"))
+    row("Total", [(count(number, noun), "") for number, noun in sizes])
+    if totals.input_tokens or totals.output_tokens:
+        shares = (
+            (totals.cache_read_tokens, "read from cache"),
+            (totals.cache_write_tokens, "written to cache"),
+            (totals.reasoning_tokens, "reasoning"),
+        )
+        whole = [(f"{totals.input_tokens:,} in", ""), (f"{totals.output_tokens:,} out", "")]
+        row("Tokens", whole + [(f"{number:,} {what}", DIM) for number, what in shares if number])
+    times = [(f"model {elapsed(totals.model_duration_ns)}", "")]
+    timed = [tool for tool in totals.tools if tool.duration_ns]
+    times += [(f"{preview(tool.name)} {elapsed(tool.duration_ns)}", "") for tool in timed[:_TOOLS_TIMED]]
+    if rest := timed[_TOOLS_TIMED:]:
+        times.append((f"{count(len(rest), 'other tool')} {elapsed(sum(t.duration_ns for t in rest))}", DIM))
+    row("Time", times)
+    troubles = (
+        (totals.failed_model_calls, "failed model call", BAD),
+        (totals.failed_tool_calls, "failed tool call", BAD),
+        (totals.denied_tool_calls, "denied call", POLICY),
+        (totals.pending_tool_calls, "pending call", ODD),
+        (totals.unmatched_results, "unmatched result", ODD),
+    )
+    if notes := [(count(number, noun), style) for number, noun, style in troubles if number]:
+        row("Note", notes)
