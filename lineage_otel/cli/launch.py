@@ -1,0 +1,84 @@
+"""``lineage-otel run``: start a command so that every Python process under it is traced.
+
+The agent waits for this module to load, so it imports next to nothing.
+"""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+
+from lineage_otel.store.location import store_folder
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import NoReturn
+
+BOOT_FOLDER = os.path.join(os.path.dirname(os.path.dirname(os.path.abspath(__file__))), "_boot")
+_STORE = "LINEAGE_OTEL_STORE"
+
+
+def child_environment() -> dict[str, str]:
+    """This environment, with our ``sitecustomize`` first in line and a store that survives ``chdir``."""
+    environment = dict(os.environ)
+    python_path = environment.get("PYTHONPATH")
+    folders = python_path.split(os.pathsep) if python_path else []
+    environment["PYTHONPATH"] = os.pathsep.join([BOOT_FOLDER, *(f for f in folders if f != BOOT_FOLDER)])
+    environment[_STORE] = store_folder(environment.get(_STORE, "").strip()) or "off"
+    return environment
+
+
+def launch(command: list[str]) -> NoReturn:
+    """Run the command in place of this process. If it cannot start, exit as a shell would."""
+    if not command or not command[0]:
+        _fail("no command to run; try: lineage-otel run python agent.py", 2)
+    _check_settings()
+    start = _run_and_wait if sys.platform == "win32" else _become
+    try:
+        start(command, child_environment())
+    except (FileNotFoundError, NotADirectoryError):
+        cause = "its interpreter was not found" if _is_file_path(command[0]) else "command not found"
+        _fail(f"cannot run {command[0]!r}: {cause}{_hint(command[0])}", 127)
+    except OSError as error:
+        _fail(f"cannot run {command[0]!r}: {error.strerror}{_hint(command[0])}", 126)
+
+
+def _check_settings() -> None:
+    """Refuse a bad setting now: once the agent runs, it can only be warned about."""
+    if any(name.startswith("LINEAGE_OTEL_") and name != _STORE for name in os.environ):
+        from lineage_otel.settings import SettingsError, load_settings
+
+        try:
+            load_settings()
+        except SettingsError as error:
+            _fail(str(error), 2)
+
+
+def _become(command: list[str], environment: dict[str, str]) -> NoReturn:
+    # Python ignores these from its start, and an ignored signal stays ignored across exec.
+    for name in ("SIGPIPE", "SIGXFSZ"):
+        signal.signal(getattr(signal, name), signal.SIG_DFL)
+    os.execvpe(command[0], command, environment)
+
+
+def _run_and_wait(command: list[str], environment: dict[str, str]) -> NoReturn:
+    import shutil
+    import subprocess
+
+    # The console sends Ctrl-C to the child too, and it decides what that means.
+    signal.signal(signal.SIGINT, lambda number, frame: None)
+    sys.exit(subprocess.call([shutil.which(command[0]) or command[0], *command[1:]], env=environment))
+
+
+def _is_file_path(program: str) -> bool:
+    return bool(os.path.dirname(program)) and os.path.isfile(program)
+
+
+def _hint(program: str) -> str:
+    return "; to run a script, put python before it" if program.endswith(".py") else ""
+
+
+def _fail(message: str, status: int) -> NoReturn:
+    print(f"lineage-otel: {message}", file=sys.stderr)
+    sys.exit(status)
