@@ -1,0 +1,48 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+# uv is many times faster than pip, but does not read pip's settings, so pip steps in if it fails.
+install = $(BIN)/uv pip install --quiet --python $(BIN)/python $(1) || $(BIN)/python -m pip install --quiet $(1)
+
+.PHONY: demo test test-services lint bench setup
+
+# Trace the example agent into a store of its own, and show its lineage. Nothing is sent anywhere.
+demo: export LINEAGE_OTEL_STORE := build/demo-store
+demo: export LINEAGE_OTEL_INDEX :=
+demo: $(VENV)/.demo
+	@unset $$(env | sed -n 's/^\(OTEL_[A-Za-z0-9_]*\)=.*/\1/p') OTEL_EXPORTER_OTLP_ENDPOINT; \
+		$(BIN)/lineage-otel run $(BIN)/python examples/weather_agent.py
+	@echo
+	@$(BIN)/lineage-otel show
+
+test: setup
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4
+
+# The tests that need a real service or a package index.
+test-services: setup
+	$(BIN)/pytest -m services
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: setup
+	$(BIN)/python -m benchmarks
+
+setup: $(VENV)/.dev
+
+$(BIN)/uv:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 10) and "Python 3.10 or later is needed: make PYTHON=...")'
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check uv
+
+$(VENV)/.demo: pyproject.toml | $(BIN)/uv
+	@echo "Installing lineage-otel and openai into $(VENV)"
+	@$(call install,--editable . openai)
+	@touch $@
+
+$(VENV)/.dev: pyproject.toml | $(BIN)/uv
+	@echo "Installing lineage-otel and what its tests need into $(VENV)"
+	@$(call install,--editable '.[dev]')
+	@touch $@ $(VENV)/.demo
