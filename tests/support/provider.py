@@ -53,6 +53,12 @@ class Provider:
             "ANTHROPIC_API_KEY": "made-up-anthropic-key",
         }
 
+    def reset(self):
+        """Forget every request, so that the same requests get the same replies again."""
+        self.requests.clear()
+        self._steps.clear()
+        self._numbers = itertools.count(1)
+
     def stop(self):
         self._server.stop()
 
