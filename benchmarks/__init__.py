@@ -1,0 +1,1 @@
+"""What tracing costs. Run them with ``python -m benchmarks``."""
