@@ -13,12 +13,12 @@ if TYPE_CHECKING:
 
 FORMATS = {
     # name: (how the URL path ends, the module that defines CODEC)
-    "openai-chat": (r"/chat/completions", "openai_chat"),
+    "openai-chat": (r"/chat/completions|/serving-endpoints/[^/]+/invocations", "openai_chat"),
     "openai-responses": (r"/responses", "openai_responses"),
     "anthropic-messages": (r"/messages", "anthropic_messages"),
 }
 
-_routes = [(name, re.compile(ending + "/?$").search) for name, (ending, _) in FORMATS.items()]
+_routes = [(name, re.compile(f"(?:{ending})/?$").search) for name, (ending, _) in FORMATS.items()]
 _codecs: dict[str, Codec] = {}
 
 

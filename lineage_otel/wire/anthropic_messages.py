@@ -23,7 +23,7 @@ def describe(request: Request, path: str, members: Json) -> bool:
     if "thread" in members:
         thread = obj(members["thread"])
         request.previous_response_id = label(thread.get("previous_message_id"))
-        request.parameters["thread"] = {"type": label(thread.get("type"))}
+        request.parameters["thread"] = present({"type": label(thread.get("type"))})
     if session := _SESSION.search(string(obj(members.get("metadata")).get("user_id"))):
         request.session_id = request.session_id or session[1]
     return isinstance(members.get("messages"), list) and ("model" in members or "max_tokens" in members)
@@ -37,7 +37,7 @@ def read_item(item: Any) -> list[Message]:
     messages: list[Message] = []
     for results, blocks in groupby(content if isinstance(content, list) else [content], _is_result):
         if results:
-            messages += map(_result, blocks)
+            messages += map(_result, objects(list(blocks)))
         elif parts := _parts(list(blocks)):
             messages.append(Message(role, parts))
     return messages or [Message(role)]

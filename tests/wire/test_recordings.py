@@ -51,7 +51,7 @@ def test_every_recording_reads_as_expected(name):
                     {
                         "id": call.id,
                         "name": call.name,
-                        "arguments": call.arguments if isinstance(call.arguments, dict) else None,
+                        "arguments": call.arguments if isinstance(call.arguments, dict) else {},
                     }
                     for call in calls
                 ],
@@ -59,6 +59,8 @@ def test_every_recording_reads_as_expected(name):
                 "input_tokens": usage.input,
                 "output_tokens": usage.output,
             }
+            for call in expected["calls"]:  # Empty argument text is null there, and {} to us.
+                call["arguments"] = call["arguments"] or {}
             assert found == {key: expected[key] for key in found}, file.name
             assert (request.format, reply.complete, reply.unread) == (name, True, None), file.name
             assert reader.ready == len(calls), file.name
