@@ -79,6 +79,6 @@ def load_settings(arguments: Mapping[str, Any] | None = None, *, lenient: bool =
     if not lenient or problems.keys() & given.keys():
         raise SettingsError(text)
     # Whoever mistypes a content setting was most likely turning content off.
-    safe = {name: "none" for name in ("content", "store_content") if name in problems}
+    safe: dict[str, Any] = {name: "none" for name in ("content", "store_content") if name in problems}
     warn_once("settings", f"{text}. Using {'no content' if safe else 'the default'} instead")
     return Settings(**{name: value for name, value in values.items() if name not in problems}, **safe)

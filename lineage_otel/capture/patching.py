@@ -1,0 +1,94 @@
+"""Patches libraries when the app imports them, and not before."""
+
+from __future__ import annotations
+
+import sys
+
+from lineage_otel.guard import contained
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+    from importlib.machinery import ModuleSpec
+    from types import ModuleType
+    from typing import Any
+
+_awaited: dict[str, list[Callable[[ModuleType], None]]] = {}
+_patches: dict[tuple[int, str], tuple[Any, Any, Any]] = {}
+"""The owner, the original (None if it was inherited) and the wrapper of each patched attribute."""
+
+
+def patch(owner: Any, name: str, wrap: Callable[[Any], Any]) -> None:
+    """Replace a function of a class or module by ``wrap(original)``, at most once."""
+    if (id(owner), name) not in _patches:
+        import functools
+
+        original = getattr(owner, name)
+        wrapper = functools.wraps(original)(wrap(original))
+        _patches[id(owner), name] = (owner, vars(owner).get(name), wrapper)
+        setattr(owner, name, wrapper)
+
+
+def undo_all() -> None:
+    """A wrapper that someone has since wrapped stays in place, and passes calls through."""
+    _awaited.clear()
+    if _FINDER in sys.meta_path:
+        sys.meta_path.remove(_FINDER)
+    for key, (owner, original, wrapper) in list(_patches.items()):
+        if vars(owner).get(key[1]) is wrapper:
+            delattr(owner, key[1]) if original is None else setattr(owner, key[1], original)
+            del _patches[key]
+
+
+def when_imported(name: str, hook: Callable[[ModuleType], None]) -> None:
+    if (module := sys.modules.get(name)) is not None:
+        _run(hook, module)
+        return
+    _awaited.setdefault(name, []).append(hook)
+    if _FINDER not in sys.meta_path:
+        sys.meta_path.insert(0, _FINDER)
+
+
+def _run(hook: Callable[[ModuleType], None], module: ModuleType) -> None:
+    with contained(f"hooking {module.__name__}"):
+        hook(module)
+
+
+class _Finder:
+    def __init__(self) -> None:
+        self._asking: set[str] = set()
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if name not in _awaited or name in self._asking:  # Other import hooks ask us in turn.
+            return None
+        self._asking.add(name)
+        try:
+            for finder in sys.meta_path:
+                if hasattr(finder, "find_spec") and (spec := finder.find_spec(name, path, target)):
+                    if hasattr(spec.loader, "exec_module"):
+                        spec.loader = _Loader(spec.loader, name)  # type: ignore[assignment]
+                    return spec
+            return None
+        finally:
+            self._asking.discard(name)
+
+
+class _Loader:
+    def __init__(self, loader: Any, name: str) -> None:
+        self._loader = loader
+        self._name = name
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._loader, name)
+
+    def exec_module(self, module: ModuleType) -> None:
+        if module.__spec__ is not None and module.__spec__.loader is self:  # type: ignore[comparison-overlap]
+            module.__loader__ = module.__spec__.loader = self._loader
+        self._loader.exec_module(module)
+        for hook in _awaited.pop(self._name, ()):
+            _run(hook, sys.modules.get(self._name, module))
+
+
+_FINDER = _Finder()

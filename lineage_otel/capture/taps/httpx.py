@@ -1,0 +1,91 @@
+"""httpx and httpx2.
+
+The tap is on the client rather than on a transport, so it also sees custom and aiohttp transports. It
+copies the reply's raw bytes, which every way of reading a response goes through.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import AsyncIterator, Iterator
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+from lineage_otel.capture.patching import patch
+from lineage_otel.capture.taps import Outgoing, asend, is_candidate, send
+
+if TYPE_CHECKING:
+    from lineage_otel.exchange import Exchange
+
+
+def install(httpx: ModuleType) -> None:
+    # httpx checks the type of a response's stream, and each of the two libraries has its own.
+    sync_stream = type("SyncStream", (_SyncStream, httpx.SyncByteStream), {})
+    async_stream = type("AsyncStream", (_AsyncStream, httpx.AsyncByteStream), {})
+
+    def wrap(original: Any) -> Any:
+        def traced(client: Any, request: Any) -> Any:
+            if not is_candidate(request.method, request.url.path):
+                return original(client, request)
+            watch = functools.partial(_watch, sync_stream)
+            return send(lambda: _describe(request), lambda: original(client, request), watch)
+
+        return traced
+
+    def wrap_async(original: Any) -> Any:
+        async def traced(client: Any, request: Any) -> Any:
+            if not is_candidate(request.method, request.url.path):
+                return await original(client, request)
+            watch = functools.partial(_watch, async_stream)
+            return await asend(lambda: _describe(request), lambda: original(client, request), watch)
+
+        return traced
+
+    patch(httpx.Client, "_send_single_request", wrap)
+    patch(httpx.AsyncClient, "_send_single_request", wrap_async)
+
+
+def _describe(request: Any) -> Outgoing | None:
+    # A redirected request has only the stream. Any other stream can be read once, and is the app's.
+    body = getattr(request, "_content", None) or getattr(request.stream, "_stream", None)
+    return Outgoing(str(request.url), request.headers, body) if isinstance(body, bytes) else None
+
+
+def _watch(stream_type: Any, response: Any, exchange: Exchange) -> None:
+    if hasattr(response, "_content"):  # A mock or caching transport has read it already.
+        exchange.respond(response.status_code, response.headers, decoded=True)
+        exchange.feed(response.content)
+        exchange.finish()
+    else:
+        exchange.respond(response.status_code, response.headers)
+        response.stream = stream_type(response.stream, exchange)
+        exchange.finish_with(response.stream)
+
+
+class _Stream:
+    def __init__(self, stream: Any, exchange: Exchange) -> None:
+        self._tapped = stream
+        self._exchange = exchange
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "_tapped"), name)
+
+
+class _SyncStream(_Stream):
+    def __iter__(self) -> Iterator[bytes]:
+        return self._exchange.tee(self._tapped, self)
+
+    def close(self) -> None:
+        try:
+            self._tapped.close()
+        finally:
+            self._exchange.finish()
+
+
+class _AsyncStream(_Stream):
+    def __aiter__(self) -> AsyncIterator[bytes]:
+        return self._exchange.atee(self._tapped, self)
+
+    async def aclose(self) -> None:
+        self._exchange.finish()
+        await self._tapped.aclose()

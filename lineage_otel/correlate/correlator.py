@@ -1,0 +1,277 @@
+"""Turns requests and replies into linked records. It reads the index, and leaves writing to its caller."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from lineage_otel.cards import Entry, Execution, Index, Issuer, content_key, index_key, tool_span_id
+from lineage_otel.correlate import delta
+from lineage_otel.correlate.evidence import Evidence, Fit, Match, reply_keys
+from lineage_otel.correlate.matching import Result, trace_back
+from lineage_otel.correlate.origin import Origin
+from lineage_otel.correlate.placement import Placement, Sampler, named_session
+from lineage_otel.correlate.runs import OpenRun, Runs, Waiting
+from lineage_otel.correlate.tool_records import inferred_tool, link_to, provider_tool, within
+from lineage_otel.correlate.transcript import Transcript, Transcripts, Turn, next_turn, root_after
+from lineage_otel.messages import Call, Message, ProviderCall, Reply, Request
+from lineage_otel.records import Answer, Interception, Link
+
+_RETRY_WINDOW = 600 * 10**9
+"""An equal request later than this after a failure is a new one, unless it answers the same calls."""
+
+
+@dataclass(slots=True)
+class Flight:
+    """An interception between its request and its end."""
+
+    record: Interception
+    card: Issuer
+    run: OpenRun
+    tail: Turn
+    keys: list[int]
+    """Not yet filed."""
+    retried: bool
+
+
+class Correlator:
+    def __init__(
+        self, index: Index, sample: Sampler, *, max_runs: int, max_bytes: int, whole_history: bool = False
+    ) -> None:
+        self.index = index
+        self.runs = Runs(index, max_runs, max_bytes // 2)
+        self.placement = Placement(self.runs, sample)
+        self._transcripts = Transcripts(max_bytes // 2)
+        self._whole_history = whole_history
+
+    def begin(self, request: Request, origin: Origin) -> tuple[Flight, list[Entry]]:
+        """Correlate a request. The entries are the tools whose results it brings."""
+        session_id, _ = named_session(request, origin)
+        transcript = self._transcripts.read(request)
+        evidence = Evidence(self.index, transcript, session_id)
+        if named := _named_issuer(evidence, transcript):
+            transcript = self._transcripts.read(request, root_after(named))
+            evidence = Evidence(self.index, transcript, session_id)
+        lineage = trace_back(evidence, transcript, named)
+        previous = lineage.anchor.issuer if lineage.anchor else None
+        answered = [result.match.key for result in lineage.results if result.match]
+        failed = _failed_attempt(evidence, transcript, origin, answered)
+        # Decoded before a run is opened, so that an unreadable request leaves nothing behind.
+        if self._whole_history and named is None:
+            content = delta.whole(transcript, lineage)
+        else:
+            content = delta.changes(self._transcripts, transcript, lineage)
+
+        links: list[Link] = []
+        host = failed or (previous if previous and (answered or previous.paused) else None)
+        run = host and self.placement.join(host, request, origin)
+        if not run:
+            run, links = self.placement.start(transcript, origin, previous, content.messages[content.fresh :])
+        if previous and named is None and previous.run.session_id != run.head.session_id:
+            content = delta.whole(transcript, lineage)  # The other session can be pruned before this one.
+
+        record = Interception(
+            **within(run.head),
+            span_id=self.placement.new_id(),
+            start=origin.time,
+            format=request.format,
+            operation=request.operation,
+            provider=origin.provider,
+            host=origin.host,
+            port=origin.port,
+            model=request.model,
+            parameters=request.parameters,
+            streamed=request.streamed,
+            source=origin.source,
+            provider_conversation_id=request.conversation_id,
+            previous_response_id=request.previous_response_id,
+            system=content.system,
+            tools=content.tools,
+            base_span_id=previous.span_id if previous and content.has_base else None,
+            kept_messages=content.kept,
+            messages=content.messages,
+            previous_span_id=previous.span_id if previous else None,
+            fresh=content.fresh,
+            edited=lineage.anchor is not None and lineage.anchor.fit < Fit.APART_FROM_IDS,
+            usage_counted_elsewhere=origin.twin_has_usage,
+            unread=request.unread,
+        )
+        entries, parents = self._answer(record, run, transcript, lineage.results)
+        record.links += links
+        record.links += [link_to("retry_of", failed)] if failed else []
+        record.links += [origin.twin.same_as()] if origin.twin else []
+        record.depth = max((p.depth + 1 for p in parents if p.run.span_id == record.run_id), default=0)
+        run.record.depth = max(run.record.depth, record.depth)
+
+        tail = transcript.tail
+        card = Issuer(
+            span_id=record.span_id,
+            run=run.head,
+            process=self.index.process,
+            caller=origin.caller,
+            start=record.start,
+            end=record.start,
+            depth=record.depth,
+            length=tail.position + 1,
+            chain=tail.chain,
+            trail=tail.trail,
+            opening=tail.opening,
+            last=tail.gist,
+            system=previous.system if previous and content.system is None else transcript.system_digest,
+            tools=previous.tools if previous and content.tools is None else transcript.tools_digest,
+            continues=previous is not None,
+            answers=answered,
+        )
+        keys = [index_key("history", tail.trail)] if not request.unread else []
+        keys += {index_key("after", before.span_id) for before in [*parents, previous] if before}
+        flight = Flight(record, card, run, tail, keys, failed is not None)
+        return flight, run.entries() + entries if entries else []
+
+    def _answer(
+        self, record: Interception, run: OpenRun, transcript: Transcript, results: list[Result]
+    ) -> tuple[list[Entry], list[Issuer]]:
+        """Note a request's results on its record, and infer the tools that nobody observed."""
+        entries = []
+        parents: dict[str, tuple[Issuer, Link]] = {}
+        seen: set[str] = set()
+        first = results[0].turn.position if results else 0
+        messages = transcript.messages(first) if results else []
+        for result in results:
+            turn, match = result.turn, result.match
+            if match is None:
+                made_up = f"{record.span_id}.r{turn.position}"
+                record.answers.append(Answer(turn.call_id or made_up, turn.position))
+                continue
+            issuer, key, listed = match.issuer, match.key, match.issuer.listed_id(match.position)
+            record.answers.append(Answer(turn.call_id or listed, turn.position, key, match.method))
+            if key in seen:
+                continue
+            seen.add(key)
+            parents.setdefault(issuer.span_id, (issuer, link_to("parent", issuer)))[1].call_ids.append(listed)
+            waiting = self.runs.take(issuer, match.position)
+            execution = self._execution(key)
+            if execution is None:
+                call = self._call(waiting, result, match, transcript)
+                message = messages[turn.position - first]
+                entry = inferred_tool(
+                    issuer, match.position, call, run.head, self.index.process, message, record.start
+                )
+                entries.append(entry)
+                assert isinstance(entry.card, Execution)
+                execution = entry.card
+            record.links.append(
+                Link("consumed", execution.trace_id, execution.span_id, [], execution.sampled)
+            )
+        ordered = sorted(parents.values(), key=lambda parent: parent[0].start)
+        record.links += [link for _, link in ordered]
+        return entries, [issuer for issuer, _ in ordered]
+
+    def _execution(self, key: str) -> Execution | None:
+        """A call's latest execution."""
+        card = self.index.get(tool_span_id(key))
+        if isinstance(card, Execution) and card.observed:
+            card = next(iter(self.index.find(index_key("rerun", key))), card)
+        return card if isinstance(card, Execution) else None
+
+    def _call(
+        self, waiting: Waiting | None, result: Result, match: Match, transcript: Transcript
+    ) -> Call | None:
+        """The call with its arguments: from memory, from its echo, or from the store."""
+        if waiting is not None and waiting.call.arguments is not None:
+            return waiting.call
+        if result.echo is not None and result.echo[0].before is not None:
+            return transcript.messages(result.echo[0].position)[0].calls[result.echo[1]]
+        stored = self.index.record(match.issuer.span_id)
+        calls = stored.output.calls if isinstance(stored, Interception) and stored.output else []
+        return calls[match.position] if match.position < len(calls) else None
+
+    def announce(self, flight: Flight, reply: Reply, ready: int, now: int) -> list[Entry]:
+        """Make the first calls of an unfinished reply known, as the app can already act on them."""
+        entry = self._entry(flight, reply, now, ready)
+        return [*flight.run.entries(), entry]
+
+    def finish(self, flight: Flight, reply: Reply, now: int) -> list[Entry]:
+        entries = [self._entry(flight, reply, now, None)]
+        record, card, run = flight.record, flight.card, flight.run
+        parts = reply.message.parts if reply.message else []
+        for number, call in enumerate(part for part in parts if type(part) is ProviderCall):
+            entries.append(provider_tool(card, number, call, self.placement.new_id()))
+        final = record.succeeded and not card.calls and not reply.paused and not reply.unread
+        run.record.error = record.error
+        if final:
+            run.record.answer = reply.message.text or None if reply.message else None
+        elif run.closing == "final_reply" and card.calls:
+            run.closing = None  # One branch has ended, but this one goes on.
+        return entries + self.runs.leave(run, now, "final_reply" if final else None)
+
+    def _entry(self, flight: Flight, reply: Reply, now: int, ready: int | None) -> Entry:
+        """Bring the record and its card up to date; ``ready`` is None at the end."""
+        record, message, is_open = flight.record, reply.message, ready is not None
+        turn = next_turn(flight.tail, message or Message("assistant"))
+        announced = len(flight.card.calls)
+        record.end, record.open = now, is_open
+        record.output, record.alternatives, record.usage = message, reply.alternatives, reply.usage
+        record.response_id, record.response_model = reply.id, reply.model
+        record.finish_reason, record.error = reply.finish_reason, reply.error
+        record.incomplete = not reply.complete
+        record.unread = record.unread or reply.unread
+        flight.card = card = replace(
+            flight.card,
+            end=now,
+            reply=turn.digest,
+            gist=turn.gist if message else 0,
+            calls=list(turn.calls[:ready]),
+            ok=record.succeeded,
+            paused=reply.paused,
+            open=is_open,
+        )
+        record.issued = [call.id or card.key(position) for position, call in enumerate(turn.calls)]
+
+        keys, flight.keys = flight.keys, []
+        for call in card.calls[announced if is_open else 0 :]:
+            keys.append(content_key(call))
+            keys += [index_key("id", call_id) for call_id in (call.id, *call.aliases) if call_id]
+        if announced < len(card.calls) and message:
+            calls = message.calls
+            for position in range(announced, len(card.calls)):
+                self.runs.expect(flight.run, Waiting(card, position, calls[position]))
+        if reply.id and reply.resumable:
+            keys.append(index_key("response", reply.id))
+        conversation = record.provider_conversation_id or reply.conversation_id
+        if conversation and (card.ok or card.calls):
+            keys.append(index_key("conversation", conversation))
+        if not is_open:
+            keys += reply_keys(turn) if message and not card.calls else []
+            keys += [index_key("attempt", card.chain)] if flight.retried or not card.ok else []
+        flight.run.last = card
+        return Entry(replace(record) if is_open else record, card, keys)
+
+
+def _named_issuer(evidence: Evidence, transcript: Transcript) -> Issuer | None:
+    """The interception that a request with no history goes on from."""
+    request = transcript.request
+    if request.previous_response_id:
+        ids = [turn.call_id for turn in transcript.tail.backwards() if turn.call_id]
+        matches = []
+        for card in evidence.find(index_key("response", request.previous_response_id)):
+            answers = any(call.has_id(call_id) for call in card.calls for call_id in ids)
+            matches.append(Match(card, rank=(answers, evidence.session_rank(card))))
+        verdict = evidence.choose(matches)
+        return verdict.issuer if isinstance(verdict, Match) else None
+    if request.conversation_id:
+        return next(iter(evidence.find(index_key("conversation", request.conversation_id))), None)
+    return None
+
+
+def _failed_attempt(
+    evidence: Evidence, transcript: Transcript, origin: Origin, answered: list[str]
+) -> Issuer | None:
+    """The attempt that a request repeats. Anyone may send an equal prompt, so the caller must be the same."""
+    if transcript.request.unread:
+        return None
+    for card in evidence.find(index_key("attempt", transcript.tail.chain)):
+        same_caller = card.caller == origin.caller and origin.time - card.end < _RETRY_WINDOW
+        if card.answers == answered and (answered or same_caller) and evidence.session_rank(card) >= 0:
+            return None if card.ok or card.end > origin.time else card
+    return None

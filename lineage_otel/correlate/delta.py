@@ -1,0 +1,62 @@
+"""What an interception must record of its input, given what the previous one already holds."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from lineage_otel.correlate.evidence import Fit
+from lineage_otel.correlate.matching import Lineage
+from lineage_otel.correlate.transcript import Transcript, Transcripts
+from lineage_otel.messages import Message
+
+
+class Delta(NamedTuple):
+    """See ``Interception`` for the meaning of these."""
+
+    system: list[Message] | None
+    tools: list[dict[str, Any]] | None
+    kept: int
+    messages: list[Message]
+    fresh: int
+
+    @property
+    def has_base(self) -> bool:
+        return bool(self.kept) or self.system is None or self.tools is None
+
+
+def whole(transcript: Transcript, lineage: Lineage) -> Delta:
+    messages = transcript.messages(0)
+    return Delta(transcript.system(), transcript.tools(), 0, messages, _fresh_position(lineage))
+
+
+def changes(transcripts: Transcripts, transcript: Transcript, lineage: Lineage) -> Delta:
+    anchor = lineage.anchor
+    if anchor is None:
+        return whole(transcript, lineage)
+    previous, fresh = anchor.issuer, _fresh_position(lineage)
+    if anchor.fit == Fit.EXACT and anchor.first is not None:
+        kept = anchor.first.position + (anchor.first.digest == previous.reply)
+    else:
+        kept = transcripts.common_length(transcript.tail, previous.chain)
+    kept = min(kept, fresh)
+    # A request that resends no history may also leave out a system prompt or tools that the provider has.
+    held = bool(transcript.request.previous_response_id or transcript.request.conversation_id)
+    same_system = transcript.system_digest == previous.system or (held and not transcript.system_digest)
+    same_tools = transcript.tools_digest == previous.tools or (held and not transcript.tools_digest)
+    return Delta(
+        None if same_system else transcript.system(),
+        None if same_tools else transcript.tools(),
+        kept,
+        transcript.messages(kept),
+        fresh - kept,
+    )
+
+
+def _fresh_position(lineage: Lineage) -> int:
+    """The position of the first message that comes after the previous reply."""
+    if lineage.anchor is None:
+        return 0
+    starts = [result.turn.position for result in lineage.results[:1]]
+    if lineage.anchor.first is not None:
+        starts.append(lineage.anchor.first.position + 1)
+    return min(starts, default=0)

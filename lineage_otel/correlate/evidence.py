@@ -1,0 +1,339 @@
+"""Which known interception wrote an assistant turn that a request echoes?
+
+Every candidate is ranked by the evidence for it: the ID, the call's name and arguments, and what
+precedes it. The best one wins only if it is alone at the top. Nothing here changes the index, so a
+retry or a second branch finds the same issuer again.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from enum import IntEnum
+
+from msgspec import Struct
+
+from lineage_otel.cards import CROWD, CallCard, Index, Issuer, content_key, index_key, tool_span_id
+from lineage_otel.correlate.transcript import Transcript, Turn
+from lineage_otel.records import Method
+
+_KIND_CHANGES = re.compile(r"(?=[0-9][A-Za-z]|[A-Za-z][0-9]|[a-z][A-Z])")
+_PUNCTUATION = re.compile(r"[\W_]+")
+
+
+class Fit(IntEnum):
+    """How what precedes an echo compares with the request that the candidate answered."""
+
+    NONE = 0
+    LAST_MESSAGE = 1
+    APART_FROM_IDS = 2
+    EXACT = 3
+
+
+class Tier(IntEnum):
+    """The kinds of evidence for one call, weakest first."""
+
+    CONTENT = 1
+    ID_AND_HISTORY = 2
+    CONTENT_AND_HISTORY = 3
+    RANDOM_ID = 4
+    EVERYTHING = 5
+
+
+class Match(Struct):
+    issuer: Issuer
+    position: int = -1
+    """Of the call; -1 when a reply as a whole was recognised."""
+    method: Method = "id"
+    fit: Fit = Fit.NONE
+    first: Turn | None = None
+    """Where the echo starts. Some clients split parallel calls over several turns."""
+    rank: tuple[int, ...] = ()
+
+    @property
+    def key(self) -> str:
+        return self.issuer.key(self.position)
+
+
+class Tie:
+    """Several issuers fit equally well."""
+
+
+TIE = Tie()
+Verdict = Match | Tie | None
+
+
+def looks_random(call_id: str) -> bool:
+    """Whether an ID is unlikely to recur, unlike ``call_0`` or ``functions.search:1``."""
+    return len(call_id) >= 8 and len(_KIND_CHANGES.findall(call_id, 0, 64)) >= 4
+
+
+def related_ids(one: str | None, other: str | None) -> bool:
+    """Whether one ID is the other cut short, suffixed or with other punctuation."""
+    short, long = sorted((_PUNCTUATION.sub("", one or ""), _PUNCTUATION.sub("", other or "")), key=len)
+    return bool(short) and (short == long or (len(short) >= 8 and short in long))
+
+
+class Evidence:
+    """Looks things up for one request, each at most once."""
+
+    def __init__(self, index: Index, transcript: Transcript, session_id: str | None) -> None:
+        self._index = index
+        self._transcript = transcript
+        self._session_id = session_id
+        self._found: dict[int, list[Issuer]] = {}
+        self._verdicts: dict[int, list[Verdict]] = {}
+
+    def find(self, key: int) -> list[Issuer]:
+        if key not in self._found:
+            self._found[key] = [card for card in self._index.find(key) if isinstance(card, Issuer)]
+        return self._found[key]
+
+    def successors(self, issuer: Issuer) -> list[Issuer]:
+        """The interceptions that went on from this one and got a reply."""
+        return [card for card in self.find(index_key("after", issuer.span_id)) if card.ok]
+
+    def is_open(self, match: Match) -> bool:
+        """Whether nothing has gone on from this call or reply yet."""
+        if match.position < 0:
+            return not self.successors(match.issuer)
+        key = match.key
+        if self._index.get(tool_span_id(key)) is None:
+            return True
+        return not any(key in card.answers for card in self.successors(match.issuer))
+
+    def choose(self, matches: Sequence[Match]) -> Verdict:
+        """The one best match. Among equals, a finished conversation or a dead process gives way."""
+        if len(matches) > 1:
+            top = max(match.rank for match in matches)
+            matches = [match for match in matches if match.rank == top]
+        for preferred in (self.is_open, self._is_live):
+            if len(matches) > 1:
+                matches = [match for match in matches if preferred(match)] or matches
+        return TIE if len(matches) > 1 else next(iter(matches), None)
+
+    def _is_live(self, match: Match) -> bool:
+        return not self._index.is_gone(match.issuer.process)
+
+    def session_rank(self, issuer: Issuer) -> int:
+        """1 in the session that the request names, -1 in another named one, else 0."""
+        if issuer.run.session_id == self._session_id:
+            return 1
+        return -1 if self._session_id and issuer.run.session_source != "generated" else 0
+
+    def _likeness(self, issuer: Issuer, turn: Turn, fit: Fit) -> tuple[int, ...]:
+        transcript = self._transcript
+        return (
+            fit,
+            issuer.gist == turn.gist,
+            issuer.system == transcript.system_digest,
+            issuer.tools == transcript.tools_digest,
+        )
+
+    def reply(self, turn: Turn) -> Verdict:
+        """Who wrote a turn that has no calls."""
+        before = turn.before
+        assert before is not None
+        candidates = [c for c in self.find(index_key("history", before.trail)) if c.gist == turn.gist]
+        for key in reply_keys(turn):
+            if not candidates and len(self.find(key)) < CROWD:
+                candidates = self.find(key)
+        matches = []
+        for issuer in candidates:
+            if (session := self.session_rank(issuer)) >= 0:
+                fit = _fit(issuer, before)
+                rank = (session, issuer.opening == turn.opening, *self._likeness(issuer, turn, fit))
+                matches.append(Match(issuer, fit=fit, first=turn, rank=rank))
+        return self.choose(matches)
+
+    def edited_reply(self, turn: Turn) -> Verdict:
+        """Who answered the very history before this turn. An opening prompt alone proves nothing."""
+        before = turn.before
+        assert before is not None
+        return self.choose(
+            [
+                Match(issuer, fit=Fit.EXACT, first=turn, rank=(self.session_rank(issuer),))
+                for issuer in self.find(index_key("history", before.trail))
+                if issuer.ok and issuer.continues and issuer.chain == before.chain
+            ]
+        )
+
+    def calls(self, turn: Turn) -> list[Verdict]:
+        """Who issued each of a turn's calls."""
+        if turn.position not in self._verdicts:
+            self._verdicts[turn.position] = self._judge_calls(turn)
+        return self._verdicts[turn.position]
+
+    def assume(self, turn: Turn, issuer: Issuer) -> None:
+        """Take a turn to be this issuer's reply, because the request names it."""
+        self._verdicts[turn.position] = [Match(issuer, i, fit=Fit.EXACT) for i in range(len(turn.calls))]
+
+    def _judge_calls(self, turn: Turn) -> list[Verdict]:
+        assert turn.before is not None
+        same_history = self.find(index_key("history", turn.before.trail))
+        if len(same_history) == 1:  # By far the most common case, settled in one look-up.
+            sure = [
+                match
+                for match in self._weigh(same_history[0], turn)
+                if match and match.rank[0] == Tier.EVERYTHING and self.is_open(match)
+            ]
+            if len(sure) == len(turn.calls):
+                return list(sure)
+
+        weighed: dict[str, list[Match | None]] = {}
+        verdicts = []
+        for slot, echo in enumerate(turn.calls):
+            keys = [content_key(echo), *([index_key("id", echo.id)] if echo.id else [])]
+            lists = [same_history, *map(self.find, keys)]
+            matches = []
+            for span_id, issuer in {card.span_id: card for cards in lists for card in cards}.items():
+                if span_id not in weighed:
+                    weighed[span_id] = self._weigh(issuer, turn)
+                if match := weighed[span_id][slot]:
+                    matches.append(match)
+            verdict = self._reconsider(self.choose(matches), matches)
+            if isinstance(verdict, Match) and verdict.rank[0] == Tier.CONTENT:
+                fully_seen = (c for cards in lists if len(cards) < CROWD for c in cards)
+                if not any(card.span_id == verdict.issuer.span_id for card in fully_seen):
+                    verdict = TIE
+            verdicts.append(verdict)
+        return verdicts
+
+    def _reconsider(self, verdict: Verdict, matches: Iterable[Match]) -> Verdict:
+        """A trimmed history that repeats a call looks just like a branch from the first time it was made."""
+        if not isinstance(verdict, Match) or verdict.fit < Fit.APART_FROM_IDS or self.is_open(verdict):
+            return verdict
+        waiting = [
+            match
+            for match in matches
+            if match.issuer.run.conversation_id == verdict.issuer.run.conversation_id
+            and match.issuer.start > verdict.issuer.start
+            and match.fit < Fit.APART_FROM_IDS
+            and (match.method == "id" or verdict.method != "id")
+            and self.is_open(match)
+        ]
+        if not waiting:
+            return verdict
+        by_id = [match for match in waiting if match.method == "id"]
+        return self.choose(by_id) if by_id and verdict.method != "id" else TIE
+
+    def _weigh(self, issuer: Issuer, turn: Turn) -> list[Match | None]:
+        """For each of a turn's calls, the case for this issuer."""
+        fit, first, echoes = _whole_echo(issuer, turn)
+        session = self.session_rank(issuer)
+        likeness = self._likeness(issuer, turn, fit)
+        matches: list[Match | None] = []
+        for echo, aligned in list(zip(echoes, _align(echoes, issuer.calls), strict=True))[-len(turn.calls) :]:
+            if aligned is None:
+                matches.append(None)
+                continue
+            match = Match(issuer, *aligned, fit, first)
+            call = issuer.calls[match.position]
+            tier = _tier(call, echo, fit)
+            if tier is None or (session < 0 and tier < Tier.RANDOM_ID):
+                matches.append(None)
+                continue
+            signed = bool(call.signature) and call.signature == echo.signature
+            akin = call.has_id(echo.id) or related_ids(call.id, echo.id)
+            own = akin and looks_random(echo.id or "")
+            match.rank = (tier, session, signed, own, first is turn)
+            if tier <= Tier.ID_AND_HISTORY:
+                is_open = self.is_open(match)
+                if not (is_open or signed or (tier == Tier.CONTENT and (akin or fit))):
+                    matches.append(None)
+                    continue
+                match.rank += (issuer.opening == turn.opening, fit, is_open)
+            match.rank += (akin, *likeness)
+            matches.append(match)
+        return matches
+
+    def by_id(self, call_id: str, name: str | None = None) -> Verdict:
+        """Who issued a call of which nothing is left but the ID."""
+        cards = self.find(index_key("id", call_id))
+        matches = []
+        for issuer in cards:
+            session = self.session_rank(issuer)
+            for position, call in enumerate(issuer.calls):
+                if call.has_id(call_id) and name in (None, call.name):
+                    rank = (session, issuer.opening == self._transcript.tail.opening)
+                    matches.append(Match(issuer, position, rank=rank))
+        if not looks_random(call_id):
+            matches = [match for match in matches if match.rank[0] >= 0]
+        verdict = self.choose(matches)
+        return TIE if isinstance(verdict, Match) and len(cards) >= CROWD and verdict.rank[0] < 1 else verdict
+
+
+def reply_keys(turn: Turn) -> list[int]:
+    """The keys that find a reply without calls after the history before it has changed."""
+    keys = []
+    if turn.before is not None and turn.before.role == "user":
+        keys.append(index_key("reply", f"{turn.before.gist}:{turn.gist}"))
+    if turn.distinctive:
+        keys.append(index_key("reply", turn.gist))
+    return keys
+
+
+def _fit(issuer: Issuer, before: Turn) -> Fit:
+    if before.trail == issuer.trail:
+        return Fit.EXACT if before.chain == issuer.chain else Fit.APART_FROM_IDS
+    return Fit.LAST_MESSAGE if before.gist == issuer.last else Fit.NONE
+
+
+def _whole_echo(issuer: Issuer, turn: Turn) -> tuple[Fit, Turn, tuple[CallCard, ...]]:
+    """Extend an echo back over earlier turns for as long as they could be more of the same reply."""
+    best = (Fit.NONE, turn, turn.calls)
+    echoes: tuple[CallCard, ...] = ()
+    for first in turn.backwards():
+        if first.role != "assistant":
+            continue
+        echoes = first.calls + echoes
+        if first is not turn and (not first.calls or len(echoes) > len(issuer.calls)):
+            break
+        assert first.before is not None
+        if (fit := _fit(issuer, first.before)) > best[0]:
+            best = (fit, first, echoes)
+        if fit >= Fit.APART_FROM_IDS or len(echoes) >= len(issuer.calls):
+            break
+    return best
+
+
+def _tier(call: CallCard, echo: CallCard, fit: Fit) -> Tier | None:
+    same_id = call.has_id(echo.id)
+    same_name, same_arguments = call.name == echo.name, call.arguments == echo.arguments
+    same_history = fit >= Fit.APART_FROM_IDS
+    if same_id and same_name and same_arguments and same_history:
+        return Tier.EVERYTHING
+    if same_id and (same_name or same_arguments) and looks_random(echo.id or ""):
+        return Tier.RANDOM_ID
+    if same_name and same_arguments and same_history:
+        return Tier.CONTENT_AND_HISTORY
+    if same_id and (same_name or same_arguments) and same_history:
+        return Tier.ID_AND_HISTORY
+    return Tier.CONTENT if same_name and same_arguments else None
+
+
+_PASSES: tuple[tuple[Method, Callable[[CallCard, str | None], object]], ...] = (
+    ("id", lambda call, call_id: call_id and (call_id, call.name, call.arguments)),
+    ("content", lambda call, _: (call.name, call.arguments)),
+    ("id", lambda _, call_id: call_id),
+)
+
+
+def _align(echoes: Sequence[CallCard], calls: Sequence[CallCard]) -> list[tuple[int, Method] | None]:
+    """Pair echoes with one reply's calls: by ID and content, by content, then by ID; equals in order."""
+    aligned: list[tuple[int, Method] | None] = [None] * len(echoes)
+    taken: set[int] = set()
+    for method, feature in _PASSES:
+        if len(taken) in (len(echoes), len(calls)):
+            break
+        queues: dict[object, list[int]] = {}
+        for position, call in enumerate(calls):
+            if position not in taken:
+                for value in {feature(call, call_id) for call_id in (call.id, *call.aliases)} - {None}:
+                    queues.setdefault(value, []).append(position)
+        for slot, echo in enumerate(echoes):
+            queue = queues.get(feature(echo, echo.id), []) if aligned[slot] is None else []
+            if (free := next((position for position in queue if position not in taken), None)) is not None:
+                taken.add(free)
+                aligned[slot] = (free, method if len(queue) == 1 else "order")
+    return aligned

@@ -1,0 +1,178 @@
+"""Which results are new in a request, and which calls do they answer?
+
+The *anchor* is the latest assistant turn that we know as a real reply. Whatever its request already
+carried is old. Every result after it is new, whatever follows that result.
+"""
+
+from __future__ import annotations
+
+from itertools import islice
+
+from msgspec import Struct
+
+from lineage_otel.cards import Issuer
+from lineage_otel.correlate.evidence import TIE, Evidence, Fit, Match, Verdict, related_ids
+from lineage_otel.correlate.transcript import Transcript, Turn
+from lineage_otel.records import METHODS, Method
+
+_MAX_UNKNOWN_TURNS = 8
+"""How far back an anchor is sought, so that an unknown history costs a bounded number of look-ups."""
+
+
+class Result(Struct):
+    turn: Turn
+    match: Match | None = None
+    echo: tuple[Turn, int] | None = None
+
+
+class Lineage(Struct):
+    anchor: Match | None
+    results: list[Result]
+
+
+def trace_back(evidence: Evidence, transcript: Transcript, named: Issuer | None) -> Lineage:
+    """``named`` is the interception whose reply the request names instead of resending it."""
+    if named is not None:
+        turns = transcript.since(0)
+        root = turns[0].before if turns else transcript.tail
+        assert root is not None
+        evidence.assume(root, named)
+        anchor: Match | None = Match(named, fit=Fit.EXACT, first=root)
+    else:
+        anchor, start = _find_anchor(evidence, transcript.tail)
+        turns = transcript.since(start)
+    results = _match_results(evidence, turns)
+
+    matches = [result.match for result in results if result.match]
+    latest = max(matches, key=lambda match: match.issuer.start, default=None)
+    if latest and named is None and (anchor is None or latest.issuer.start > anchor.issuer.start):
+        anchor = latest
+    if anchor is not None:
+        results = [r for r in results if not (r.match and _was_carried(evidence, r.match, anchor.issuer))]
+    return Lineage(anchor, results)
+
+
+def _find_anchor(evidence: Evidence, tail: Turn) -> tuple[Match | None, int]:
+    """The anchor, and the position from which results may be new."""
+    turns = (turn for turn in tail.backwards() if turn.role == "assistant")
+    unknown: list[Turn] = []
+    floor: int | None = None
+    for turn in islice(turns, _MAX_UNKNOWN_TURNS):
+        verdict = _author(evidence, turn)
+        if isinstance(verdict, Match):
+            anchor = _follow_edits(evidence, verdict, unknown)
+            assert anchor.first is not None
+            return anchor, floor if floor is not None else _window(evidence, anchor, anchor.first)
+        if verdict is TIE and floor is None:
+            floor = turn.position
+        unknown.append(turn)
+    return None, floor if floor is not None else unknown[0].position if unknown else 0
+
+
+def _author(evidence: Evidence, turn: Turn) -> Verdict:
+    verdicts = evidence.calls(turn) if turn.calls else [evidence.reply(turn)]
+    if matches := [verdict for verdict in verdicts if isinstance(verdict, Match)]:
+        return max(matches, key=lambda match: match.issuer.start)
+    return TIE if TIE in verdicts else evidence.edited_reply(turn)
+
+
+def _follow_edits(evidence: Evidence, anchor: Match, unknown: list[Turn]) -> Match:
+    """Edited results hide the replies that follow them. Those are still the anchor's successors."""
+    for turn in reversed(unknown):
+        successors = [card for card in evidence.successors(anchor.issuer) if card.gist == turn.gist]
+        verdict = evidence.choose([Match(card, first=turn) for card in successors])
+        if not isinstance(verdict, Match):
+            break
+        anchor = verdict
+    return anchor
+
+
+def _window(evidence: Evidence, anchor: Match, first: Turn) -> int:
+    """Where a history is not the anchor's own, results before the anchor can be new too."""
+    start = first.position
+    if anchor.fit >= Fit.APART_FROM_IDS:
+        return start
+    for turn in islice(first.backwards(), 1, None):
+        if turn.role != "assistant":
+            continue
+        matches = [v for v in evidence.calls(turn) if isinstance(v, Match)] if turn.calls else []
+        if not any(match.issuer is anchor.issuer or evidence.is_open(match) for match in matches):
+            break
+        start = turn.position
+    return start
+
+
+def _was_carried(evidence: Evidence, match: Match, anchor: Issuer) -> bool:
+    """Whether the anchor, or a request before it in its conversation, answered this call."""
+    return match.issuer.span_id != anchor.span_id and any(
+        match.key in card.answers
+        and card.start <= anchor.start
+        and card.run.conversation_id == anchor.run.conversation_id
+        for card in evidence.successors(match.issuer)
+    )
+
+
+def _match_results(evidence: Evidence, turns: list[Turn]) -> list[Result]:
+    results = [Result(turn) for turn in turns if turn.role == "tool"]
+    pairing = _Pairing(evidence)
+    for rule in (pairing.by_echoed_id, pairing.by_name, pairing.by_id_alone):
+        for result in results:
+            if result.echo is None and result.match is None:
+                rule(result)
+    return results
+
+
+class _Pairing:
+    """Pairs results with the calls that the same request echoes."""
+
+    def __init__(self, evidence: Evidence) -> None:
+        self._evidence = evidence
+        self._taken: set[tuple[int, int]] = set()
+
+    def by_echoed_id(self, result: Result) -> None:
+        call_id = result.turn.call_id
+        turn = result.turn.before
+        while call_id and turn is not None:
+            if slots := [slot for slot, echo in enumerate(turn.calls) if echo.has_id(call_id)]:
+                named = [slot for slot in slots if turn.calls[slot].name == result.turn.name] or slots
+                method: Method = "id" if len(slots) == 1 else "content" if len(named) == 1 else "order"
+                free = self._free(turn, named)
+                self._pair(result, turn, free[0] if free else named[-1], method)
+                return
+            turn = turn.before
+
+    def by_name(self, result: Result) -> None:
+        """Where an ID is missing on either side, or differs between them: one queue for each tool."""
+        call_id, name = result.turn.call_id, result.turn.name
+        turn = result.turn.before
+        while turn is not None and not turn.calls:
+            turn = turn.before
+        if turn is None:
+            return
+        slots = [slot for slot, echo in enumerate(turn.calls) if name in (None, echo.name)]
+        if call_id:
+            verdicts = self._evidence.calls(turn)
+            issued = [
+                slot
+                for slot in slots
+                if isinstance(v := verdicts[slot], Match) and v.issuer.calls[v.position].has_id(call_id)
+            ]
+            akin = [slot for slot in slots if related_ids(turn.calls[slot].id, call_id)]
+            slots = issued or akin or [slot for slot in slots if turn.calls[slot].id is None]
+        if free := self._free(turn, slots):
+            self._pair(result, turn, free[0], "content" if len(slots) == 1 else "order")
+
+    def by_id_alone(self, result: Result) -> None:
+        if result.turn.call_id:
+            verdict = self._evidence.by_id(result.turn.call_id, result.turn.name)
+            result.match = verdict if isinstance(verdict, Match) else None
+
+    def _free(self, turn: Turn, slots: list[int]) -> list[int]:
+        return [slot for slot in slots if (turn.position, slot) not in self._taken]
+
+    def _pair(self, result: Result, turn: Turn, slot: int, method: Method) -> None:
+        self._taken.add((turn.position, slot))
+        result.echo = (turn, slot)
+        if isinstance(found := self._evidence.calls(turn)[slot], Match):
+            weakest = max(method, found.method, key=METHODS.index)
+            result.match = Match(found.issuer, found.position, weakest, found.fit, found.first)

@@ -1,0 +1,44 @@
+"""What is known about a request apart from its body."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from lineage_otel.records import Link, Tool
+
+
+@dataclass(slots=True, frozen=True)
+class Foreign:
+    """A span that is not ours."""
+
+    trace_id: str
+    span_id: str
+    sampled: bool = True
+
+    def same_as(self) -> Link:
+        return Link("same_as", self.trace_id, self.span_id, sampled=self.sampled)
+
+
+@dataclass(slots=True, kw_only=True)
+class Origin:
+    time: int
+    provider: str = ""
+    host: str | None = None
+    port: int | None = None
+    source: str | None = None
+    caller: int = 0
+    """The thread or task, where the request was made in this process."""
+    scope: object = None
+    """The block whose end closes the run."""
+    session_id: str | None = None
+    """The app's."""
+    client_session_id: str | None = None
+    user: str | None = None
+    agent: str | None = None
+    parent: Foreign | None = None
+    """The app's open span."""
+    twin: Foreign | None = None
+    """Another tracer's span for the same work."""
+    twin_has_usage: bool = False
+    tool: Tool | None = None
+    """The tool in which the request is made."""

@@ -1,0 +1,144 @@
+"""Which run, conversation and session does an interception belong to?"""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from lineage_otel.cards import Issuer, tool_span_id
+from lineage_otel.correlate.origin import Foreign, Origin
+from lineage_otel.correlate.runs import OpenRun, Runs, Waiting
+from lineage_otel.correlate.tool_records import link_to
+from lineage_otel.correlate.transcript import Transcript
+from lineage_otel.messages import Message, Request
+from lineage_otel.records import Link, Run, SessionSource
+
+Sampler = Callable[[str, Foreign | None], bool]
+"""Decides for a run, given its trace ID and its parent."""
+
+_SOURCES: tuple[SessionSource, ...] = ("generated", "provider", "client", "app")
+_MIN_SUBAGENT_PROMPT = 12
+"""A shorter prompt is found in unrelated arguments too easily."""
+_MAX_PROMPT = 32_768
+
+
+def named_session(request: Request, origin: Origin) -> tuple[str | None, SessionSource]:
+    if origin.session_id:
+        return origin.session_id, "app"
+    if client := origin.client_session_id or request.session_id:
+        return client, "client"
+    return (request.conversation_id, "provider") if request.conversation_id else (None, "generated")
+
+
+class Placement:
+    def __init__(self, runs: Runs, sample: Sampler) -> None:
+        self._runs = runs
+        self.sample = sample
+        self._random = random.Random()  # Our own, as apps seed the shared one.
+
+    def new_id(self, digits: int = 16) -> str:
+        return f"{self._random.getrandbits(4 * digits) or 1:0{digits}x}"
+
+    def join(self, issuer: Issuer, request: Request, origin: Origin) -> OpenRun | None:
+        """An earlier interception's run, unless it is closed or the request belongs elsewhere."""
+        run = issuer.run
+        if origin.tool is not None and run.parent_span_id != origin.tool.span_id:
+            return None
+        if _session(run, *named_session(request, origin))[0] != run.session_id:
+            return None
+        return self._runs.join(issuer, origin.scope)
+
+    def start(
+        self, transcript: Transcript, origin: Origin, previous: Issuer | None, fresh: list[Message]
+    ) -> tuple[OpenRun, list[Link]]:
+        """A new run, and the links of its first interception."""
+        request = transcript.request
+        session_id, source = named_session(request, origin)
+        prompt = next((m.text for m in reversed(fresh) if m.role == "user" and m.text), None)
+        span_id = self.new_id()
+        head = Run(
+            trace_id="",
+            span_id=span_id,
+            run_id=span_id,
+            session_id=session_id or self.new_id(),
+            session_source=source,
+            conversation_id=self.new_id(),
+            provider_conversation_id=request.conversation_id,
+            user=origin.user,
+            agent=origin.agent,
+            start=origin.time,
+        )
+        links = []
+        if previous is not None:
+            _inherit(head, previous.run, session_id)
+            if origin.tool is None or origin.tool.run_id != previous.run.span_id:
+                links.append(link_to("follows", previous))
+
+        if (tool := origin.tool) is not None:
+            head.trace_id, head.parent_span_id, head.sampled = tool.trace_id, tool.span_id, tool.sampled
+            head.spawned, head.user = "observed", head.user or tool.user
+            if source != "app" or session_id == tool.session_id:
+                owner = self._runs.get(tool.run_id or "")
+                head.session_id, head.conversation_id = tool.session_id, tool.conversation_id
+                head.session_source = owner.head.session_source if owner else source
+        elif previous is None and (call := self._delegation(transcript, fresh, session_id, source)):
+            call.spawned = True
+            outer = call.issuer.run
+            _inherit(head, outer, None)
+            head.trace_id, head.sampled, head.spawned = outer.trace_id, outer.sampled, "inferred"
+            head.parent_span_id = tool_span_id(call.issuer.key(call.position))
+        else:
+            parent = origin.parent
+            head.trace_id = parent.trace_id if parent else self.new_id(32)
+            head.parent_span_id = parent.span_id if parent else None
+            head.sampled = self.sample(head.trace_id, parent)
+        if head.spawned and head.parent_span_id:
+            links.append(Link("spawned_by", head.trace_id, head.parent_span_id, sampled=head.sampled))
+        return self._runs.start(head, prompt and prompt[:_MAX_PROMPT], origin.scope), links
+
+    def _delegation(
+        self, transcript: Transcript, fresh: list[Message], session_id: str | None, source: SessionSource
+    ) -> Waiting | None:
+        """The one waiting call whose arguments hold a new conversation's prompt."""
+        prompts = [m.text.strip() for m in fresh if m.role == "user"]
+        if not prompts or len(prompt := prompts[-1]) < _MIN_SUBAGENT_PROMPT:
+            return None
+        this = (transcript.tail.opening, transcript.system_digest, transcript.tools_digest)
+        found = [
+            call
+            for run in self._runs.all()
+            if run.waiting and (source in ("generated", "provider") or run.head.session_id == session_id)
+            for call in list(run.waiting.values())
+            if call.size > len(prompt) and any(prompt in text for text in _strings(call.call.arguments))
+        ]
+        # The same agent with the same prompt is a second conversation, not a subagent of the first.
+        if len(found) != 1 or this == (
+            found[0].issuer.opening,
+            found[0].issuer.system,
+            found[0].issuer.tools,
+        ):
+            return None
+        return found[0]
+
+
+def _session(earlier: Run, session_id: str | None, source: SessionSource) -> tuple[str, SessionSource]:
+    """A conversation keeps its session unless someone with at least as much say names another."""
+    if session_id and _SOURCES.index(source) >= _SOURCES.index(earlier.session_source):
+        return session_id, source
+    return earlier.session_id, earlier.session_source
+
+
+def _inherit(head: Run, earlier: Run, session_id: str | None) -> None:
+    head.session_id, head.session_source = _session(earlier, session_id, head.session_source)
+    if head.session_id == earlier.session_id:
+        head.conversation_id = earlier.conversation_id
+        head.user = head.user or earlier.user
+
+
+def _strings(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, (dict, list)):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _strings(item)

@@ -1,0 +1,190 @@
+"""The runs that this process has open, and the calls that wait in them.
+
+A run can move between processes. Whichever has it last closes it; the others find that out from the
+index and let go. The store takes only the first closing, so a race costs nothing.
+The lock covers memory only, never a look-up.
+"""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from lineage_otel.cards import Closed, Entry, Execution, Index, Issuer, index_key, tool_span_id
+from lineage_otel.correlate.tool_records import inferred_tool
+from lineage_otel.jsonio import encode
+from lineage_otel.messages import Call
+from lineage_otel.records import EndReason, Run
+
+
+@dataclass(slots=True, eq=False)
+class Waiting:
+    """A call that has been neither run nor answered."""
+
+    issuer: Issuer
+    position: int
+    call: Call
+    size: int = 0
+    spawned: bool = False
+    """A subagent was inferred to run under it."""
+
+
+@dataclass(slots=True, eq=False)
+class OpenRun:
+    head: Run
+    """What is known when the run starts, without content."""
+    record: Run
+    scope: object = None
+    waiting: dict[str, Waiting] = field(default_factory=dict)
+    last: Issuer | None = None
+    busy: int = 0
+    """Requests in flight and tools running."""
+    active: float = 0.0
+    closing: EndReason | None = None
+    """Why it will close as soon as it is not busy."""
+    stored: bool = False
+    closed: bool = False
+
+    def entries(self) -> list[Entry]:
+        """The open record, the first time that it is needed: it lets another process close the run."""
+        if self.stored or self.closed:
+            return []
+        self.stored = True
+        return [Entry(replace(self.record, open=True))]
+
+
+class Runs:
+    def __init__(self, index: Index, max_runs: int, max_bytes: int) -> None:
+        self._index = index
+        self._max_runs = max_runs
+        self._max_bytes = max_bytes
+        self._lock = threading.Lock()
+        self._open: dict[str, OpenRun] = {}
+        self._bytes = 0
+
+    def all(self) -> list[OpenRun]:
+        return list(self._open.values())
+
+    def get(self, run_id: str) -> OpenRun | None:
+        return self._open.get(run_id)
+
+    def start(self, head: Run, prompt: str | None, scope: object) -> OpenRun:
+        """Open a run, busy with one thing."""
+        run = OpenRun(head, replace(head, prompt=prompt), scope)
+        with self._lock:
+            if self._open.setdefault(head.span_id, run) is run:
+                self._bytes += len(prompt or "")
+            run = self._open[head.span_id]
+            run.busy += 1
+        return run
+
+    def join(self, issuer: Issuer, scope: object) -> OpenRun | None:
+        """Go on with an interception's run, busy with one more thing; None if it is closed."""
+        head = issuer.run
+        ours = issuer.process == self._index.process
+        if (not ours or head.span_id not in self._open) and self._index.get(head.span_id) is not None:
+            return None
+        with self._lock:
+            if (run := self._open.get(head.span_id)) is not None:
+                run.busy += 1
+                run.stored &= ours
+                return run
+        stored = self._index.record(head.span_id)
+        run = self.start(head, stored.prompt if isinstance(stored, Run) else None, scope)
+        run.last = issuer
+        run.record.depth = issuer.depth
+        for position, call in enumerate(issuer.calls):
+            self.expect(run, Waiting(issuer, position, Call(call.id, call.name, None)))
+        return run
+
+    def expect(self, run: OpenRun, waiting: Waiting) -> None:
+        waiting.size = len(encode(waiting.call.arguments)) + 500
+        with self._lock:
+            if not run.closed:
+                run.waiting[waiting.issuer.key(waiting.position)] = waiting
+                self._bytes += waiting.size
+
+    def take(self, issuer: Issuer, position: int) -> Waiting | None:
+        """A call has been run or answered. Only the first to say so gets it."""
+        with self._lock:
+            run = self._open.get(issuer.run.span_id)
+            waiting = run.waiting.pop(issuer.key(position), None) if run else None
+            self._bytes -= waiting.size if waiting else 0
+        return waiting
+
+    def leave(self, run: OpenRun, at: int, reason: EndReason | None = None) -> list[Entry]:
+        """One thing that kept a run busy ended at this time. A reason closes the run."""
+        with self._lock:
+            run.busy -= 1
+            run.active = time.monotonic()
+            run.record.end = max(run.record.end, at)
+            run.closing = reason or run.closing
+        entries = self.close(run, run.closing) if run.closing else []
+        return (entries or run.entries()) + self._evict()
+
+    def close_all(self, reason: EndReason, chosen: Callable[[OpenRun], bool]) -> list[Entry]:
+        return [entry for run in self.all() if chosen(run) for entry in self.close(run, reason)]
+
+    def close(self, run: OpenRun, reason: EndReason) -> list[Entry]:
+        """Close a run now or, if it is busy and the process goes on, as soon as it is not."""
+        executions = {key: self._index.get(tool_span_id(key)) for key in list(run.waiting)}
+        elsewhere = [card for card in executions.values() if isinstance(card, Execution)]
+        if reason == "idle" and any(not c.end and not self._index.is_gone(c.process) for c in elsewhere):
+            run.active = time.monotonic()
+            return []
+        moved_on = reason != "final_reply" and self._moved_on(run, elsewhere)
+        with self._lock:
+            if run.closed:
+                return []
+            if run.busy and reason not in ("exit", "process_died", "end_of_file"):
+                run.closing = run.closing if reason in ("idle", "evicted") else run.closing or reason
+                return []
+            run.closed = True
+            del self._open[run.head.span_id]
+            waiting, run.waiting = run.waiting, {}
+            record, run.record = run.record, replace(run.head)  # Contexts can keep a closed run alive.
+            self._bytes -= len(record.prompt or "") + sum(call.size for call in waiting.values())
+        if moved_on:
+            return []
+        record.end = max(record.start, record.end, *(card.end for card in elsewhere))
+        record.end_reason = reason
+        entries = []
+        for key, call in waiting.items():
+            if executions.get(key) is not None:
+                continue
+            if call.spawned:  # Its subagent's run needs a parent.
+                entry = inferred_tool(call.issuer, call.position, call.call, run.head, self._index.process)
+                entries.append(entry)
+            else:
+                record.pending = [*record.pending, call.issuer.listed_id(call.position)]
+        return [*entries, Entry(record, Closed(record.span_id))]
+
+    def _moved_on(self, run: OpenRun, executions: list[Execution]) -> bool:
+        """Whether another process has gone on with the run, and so will close it."""
+        if run.last is None:
+            return False
+        last, trace_id = run.last, run.head.trace_id
+        return any(
+            not card.observed
+            and card.trace_id == trace_id
+            and card.process != last.process
+            and card.end >= run.record.end
+            and card.process != self._index.process
+            for card in executions
+        ) or any(
+            isinstance(card, Issuer) and card.run.span_id == run.head.span_id and card.process != last.process
+            for card in self._index.find(index_key("after", last.span_id))
+        )
+
+    def _evict(self) -> list[Entry]:
+        entries = []
+        if len(self._open) > self._max_runs or self._bytes > self._max_bytes:
+            for run in sorted(self.all(), key=lambda run: run.active):
+                if len(self._open) <= 0.9 * self._max_runs + 1 and self._bytes <= 0.9 * self._max_bytes:
+                    break
+                entries += self.close(run, "evicted")
+        return entries

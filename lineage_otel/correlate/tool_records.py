@@ -1,0 +1,98 @@
+"""Records of the tool executions that we only know from the wire."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from lineage_otel.cards import Entry, Execution, Issuer, tool_span_id
+from lineage_otel.messages import Call, Failure, Message, ProviderCall, Text
+from lineage_otel.parts import describe
+from lineage_otel.records import Link, Relation, Run, Tool
+
+
+def link_to(relation: Relation, issuer: Issuer) -> Link:
+    return Link(relation, issuer.run.trace_id, issuer.span_id, sampled=issuer.run.sampled)
+
+
+def within(run: Run) -> dict[str, Any]:
+    """The fields that make a record a child of a run."""
+    return {
+        "trace_id": run.trace_id,
+        "parent_span_id": run.span_id,
+        "sampled": run.sampled,
+        "session_id": run.session_id,
+        "conversation_id": run.conversation_id,
+        "run_id": run.span_id,
+        "user": run.user,
+    }
+
+
+def tool_entry(tool: Tool, process: str) -> Entry:
+    if tool.call_key is None:
+        return Entry(tool)
+    observed = tool.capture == "observed"
+    return Entry(
+        tool, Execution(tool.span_id, tool.trace_id, tool.sampled, process, tool.start, tool.end, observed)
+    )
+
+
+def inferred_tool(
+    issuer: Issuer,
+    position: int,
+    call: Call | None,
+    run: Run,
+    process: str,
+    result: Message | None = None,
+    end: int = 0,
+) -> Entry:
+    """A tool that ran between its call and the request with its result, or never gave one."""
+    key = issuer.key(position)
+    start = max(issuer.end, run.start)
+    tool = Tool(
+        **within(run),
+        span_id=tool_span_id(key),
+        start=min(start, end or start),
+        end=end or start,
+        links=[link_to("issued_by", issuer)],
+        name=issuer.calls[position].name,
+        capture="inferred",
+        call_key=key,
+        call_id=issuer.listed_id(position),
+        arguments=call.arguments if call else None,
+    )
+    if result is None:
+        tool.status, tool.error = "interrupted", Failure("interrupted", "The call was never answered.")
+    else:
+        tool.result = _result_value(result)
+        if result.is_error:
+            tool.status, tool.error = "error", Failure("tool_error", result.text)
+    return tool_entry(tool, process)
+
+
+def _result_value(result: Message) -> Any:
+    """Text as it is; anything else as a list that describes each part, without the bytes of media."""
+    if all(type(part) is Text for part in result.parts):
+        return result.text
+    return [describe(part) for part in result.parts]
+
+
+def provider_tool(issuer: Issuer, number: int, call: ProviderCall, span_id: str) -> Entry:
+    """The wire does not say when the provider ran it, so it takes no time, at the end of the reply."""
+    key = f"{issuer.span_id}.p{number}"
+    return Entry(
+        Tool(
+            **within(issuer.run),
+            span_id=span_id,
+            start=issuer.end,
+            end=issuer.end,
+            links=[link_to("issued_by", issuer)],
+            error=Failure("tool_error") if call.is_error else None,
+            name=call.name,
+            capture="provider",
+            status="error" if call.is_error else "ok",
+            call_key=key,
+            call_id=call.id or key,
+            arguments=call.arguments,
+            result=call.result,
+        )
+    )

@@ -1,0 +1,238 @@
+"""A request's history as a chain of digests, at a cost that follows what is new in it.
+
+Each message has two digests: ``digest`` covers its content and call IDs, and ``gist`` its content alone.
+``chain`` and ``trail`` fold those over all messages so far. Neither depends on the wire format, on
+reasoning (clients drop it) or on the system prompt (clients change it).
+
+Wire items are hashed as bytes first, and only those past the longest prefix seen before are decoded.
+The digests are part of the store format.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import msgspec
+from msgspec import Raw, Struct
+from xxhash import xxh3_64_intdigest as xxh
+
+from lineage_otel.cards import CallCard, Issuer
+from lineage_otel.messages import Call, Media, Message, Native, Request, Text
+
+_PRIME = 2**61 - 1
+_FACTOR = 0x1F3D5B79A4C6E821
+_TURN_BYTES = 500
+"""Roughly what one remembered turn takes."""
+_DISTINCTIVE_TEXT = 40
+"""A reply of this many characters is unlikely to be a stock phrase."""
+_canonical = msgspec.json.Encoder(order="sorted").encode
+
+
+class Turn(Struct, gc=False):
+    """One message of a history. Histories with a common start share their turns."""
+
+    before: Turn | None
+    """None on the root, which stands for all that precedes the request's own messages."""
+    position: int
+    role: str
+    item: int = 0
+    """The first wire item that is part of it."""
+    digest: int = 0
+    gist: int = 0
+    chain: int = 0
+    trail: int = 0
+    opening: int = 0
+    """The gist of the first message."""
+    calls: tuple[CallCard, ...] = ()
+    call_id: str | None = None
+    name: str | None = None
+    distinctive: bool = False
+
+    def backwards(self) -> Iterator[Turn]:
+        """This turn and those before it, without the root."""
+        turn = self
+        while turn.before is not None:
+            yield turn
+            turn = turn.before
+
+
+EMPTY = Turn(None, -1, "")
+
+
+def root_after(issuer: Issuer) -> Turn:
+    """The history that a provider holds for a request that names this interception's reply."""
+    return Turn(
+        None,
+        issuer.length,
+        "assistant",
+        digest=issuer.reply,
+        gist=issuer.gist,
+        chain=_fold(issuer.chain, issuer.reply),
+        trail=_fold(issuer.trail, issuer.gist),
+        opening=issuer.opening,
+        calls=tuple(issuer.calls),
+    )
+
+
+def next_turn(before: Turn, message: Message, item: int = 0) -> Turn:
+    texts: list[str] = []
+    others: list[Any] = []
+    calls: list[CallCard] = []
+    for part in message.parts:
+        if type(part) is Text:
+            texts.append(part.text)
+        elif type(part) is Call:
+            calls.append(call_card(part))
+        elif type(part) is Media:
+            others.append(part.digest or part.url)
+        elif type(part) is Native and message.role != "assistant":
+            others.append(part.block)
+    text = "".join(texts).strip()
+    asked = [(call.name, call.arguments) for call in calls]
+    gist = xxh(_canonical((message.role, text, others, asked, message.is_error))) % _PRIME
+    ids = [call.id for call in calls] or message.call_id
+    digest = xxh(_canonical(ids), gist) % _PRIME if ids else gist
+    return Turn(
+        before,
+        before.position + 1,
+        message.role,
+        item,
+        digest,
+        gist,
+        _fold(before.chain, digest),
+        _fold(before.trail, gist),
+        before.opening or gist,
+        tuple(calls),
+        message.call_id,
+        message.name,
+        len(text) >= _DISTINCTIVE_TEXT,
+    )
+
+
+def call_card(call: Call) -> CallCard:
+    signature = xxh(call.signature.encode()) if call.signature else 0
+    return CallCard(call.id, call.name, arguments_digest(call.arguments), tuple(call.aliases), signature)
+
+
+def arguments_digest(arguments: Any) -> int:
+    return xxh(_canonical(_normal(arguments or {})))
+
+
+def _normal(value: Any) -> Any:
+    """Undo what clients do to arguments when they echo them: drop nulls, and turn 1 into 1.0."""
+    if type(value) is dict:
+        return {key: _normal(item) for key, item in value.items() if item is not None}
+    if type(value) is list:
+        return [_normal(item) for item in value]
+    return int(value) if type(value) is float and value.is_integer() else value
+
+
+def _fold(chain: int, digest: int) -> int:
+    return (chain * _FACTOR + digest + 1) % _PRIME
+
+
+class Transcript:
+    """One request's history. Its messages are decoded on demand."""
+
+    def __init__(self, request: Request, lead: int) -> None:
+        self.request = request
+        self.items = request.items[lead:]
+        self.tail = EMPTY
+        self._lead = request.items[:lead]
+        self._decoded: dict[int, list[Message]] = {}
+        self.system_digest = xxh(request.system) if len(request.system) else 0
+        for item in self._lead:
+            self.system_digest = xxh(item, self.system_digest)
+        self.tools_digest = xxh(request.tools) if len(request.tools) else 0
+
+    def system(self) -> list[Message]:
+        request = self.request
+        apart = request.read_system(request.system) if len(request.system) else []
+        return apart + [message for item in self._lead for message in request.read_item(item)]
+
+    def tools(self) -> list[dict[str, Any]]:
+        return self.request.read_tools(self.request.tools) if len(self.request.tools) else []
+
+    def since(self, position: int) -> list[Turn]:
+        turns = []
+        for turn in self.tail.backwards():
+            if turn.position < position:
+                break
+            turns.append(turn)
+        return turns[::-1]
+
+    def messages(self, position: int) -> list[Message]:
+        """The messages from a position to the end."""
+        turns = self.since(position)
+        return [message for message, _, _ in self.decode(turns[0].item)][-len(turns) :] if turns else []
+
+    def decode(self, first_item: int) -> list[tuple[Message, int, int]]:
+        """Messages with their first and last item. Adjacent assistant messages are one turn."""
+        found: list[tuple[Message, int, int]] = []
+        for index in range(first_item, len(self.items)):
+            if index not in self._decoded:
+                self._decoded[index] = self.request.read_item(self.items[index])
+            for message in self._decoded[index]:
+                if message.role == "assistant" and found and found[-1][0].role == "assistant":
+                    earlier, first, _ = found[-1]
+                    found[-1] = (Message("assistant", earlier.parts + message.parts), first, index)
+                else:
+                    found.append((message, index, index))
+        return found
+
+
+class Transcripts:
+    """Remembers recent histories. It needs no lock: a race only costs decoding something twice."""
+
+    def __init__(self, max_bytes: int) -> None:
+        self._limit = max_bytes // _TURN_BYTES
+        self._forget()
+
+    def _forget(self) -> None:
+        self._by_bytes: dict[int, Turn] = {}
+        self._by_chain: dict[int, Turn] = {}
+        self._is_system: dict[int, bool] = {}
+        self._size = 0
+
+    def read(self, request: Request, root: Turn = EMPTY) -> Transcript:
+        if self._size > self._limit:
+            self._forget()
+        transcript = Transcript(request, self._system_items(request) if root is EMPTY else 0)
+        key = xxh(request.format.encode(), root.chain)
+        keys = [key := xxh(item, key) for item in transcript.items]
+        known, tail = self._longest_known(keys, root)
+        decoded = transcript.decode(known)
+        for index, (message, first, last) in enumerate(decoded):
+            tail = next_turn(tail, message, first)
+            ends_item = index + 1 == len(decoded) or decoded[index + 1][1] > last
+            if ends_item and message.role != "assistant":  # The next item could extend an assistant turn.
+                self._by_bytes[keys[last]] = tail
+        self._size += len(decoded)
+        self._by_chain[tail.chain] = transcript.tail = tail
+        return transcript
+
+    def common_length(self, tail: Turn, chain: int) -> int:
+        """How many first messages a history shares with a recent one; 0 if that one is forgotten."""
+        theirs = {turn.chain for turn in self._by_chain.get(chain, EMPTY).backwards()}
+        return next((turn.position + 1 for turn in tail.backwards() if turn.chain in theirs), 0)
+
+    def _longest_known(self, keys: Sequence[int], root: Turn) -> tuple[int, Turn]:
+        for count in range(len(keys), 0, -1):
+            if (turn := self._by_bytes.get(keys[count - 1])) is not None:
+                return count, turn
+        return 0, root
+
+    def _system_items(self, request: Request) -> int:
+        for index, item in enumerate(request.items):
+            if not self._all_system(request, item):
+                return index
+        return len(request.items)
+
+    def _all_system(self, request: Request, item: Raw | bytes) -> bool:
+        key = xxh(item)
+        answer = self._is_system.get(key)
+        if answer is None:
+            answer = self._is_system[key] = all(m.role == "system" for m in request.read_item(item))
+            self._size += 1
+        return answer

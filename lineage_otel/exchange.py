@@ -1,0 +1,238 @@
+"""Follows one HTTP exchange with a model, for every tap, the gateway and import alike.
+
+No method of an Exchange raises. However often ``finish`` is called, there is one record.
+"""
+
+from __future__ import annotations
+
+import re
+import time
+import weakref
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Protocol
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+from msgspec.structs import replace
+
+from lineage_otel import wire
+from lineage_otel.cards import Entry
+from lineage_otel.correlate.correlator import Correlator, Flight
+from lineage_otel.correlate.origin import Origin
+from lineage_otel.guard import contained
+from lineage_otel.jsonio import TooDeep, clean_text
+from lineage_otel.messages import Failure, Reply, Request
+from lineage_otel.privacy import scrub
+from lineage_otel.providers import provider_name
+from lineage_otel.shutdown import CRITICAL, inside
+from lineage_otel.wire.reply import ReplyReader
+from lineage_otel.wire.request import read_request
+
+if TYPE_CHECKING:
+    from lineage_otel.capture.taps import Outgoing
+    from lineage_otel.settings import Settings
+    from lineage_otel.waiting import Receipt
+
+_PUBLIC_HEADERS = re.compile(
+    r"accept.*|content-.*|connection|host|user-agent|x-stainless-.*|anthropic-(version|beta)", re.I
+)
+
+
+class Sink(Protocol):
+    """Where an exchange's records go: the live recorder, or a replay."""
+
+    settings: Settings
+    correlator: Correlator
+    exchanges: set[Exchange]
+    closed: bool
+
+    def commit(self, entries: list[Entry]) -> Receipt | None: ...
+
+    def later(self, work: Callable[[], None]) -> None: ...
+
+
+def begin_exchange(sink: Sink, outgoing: Outgoing, origin: Origin) -> Exchange | None:
+    """Correlate a request, or return None if it is no model call."""
+    url = urlsplit(outgoing.url)
+    path = unquote(url.path)
+    if (codec := wire.route(path)) is None:
+        return None
+    encoding = outgoing.headers.get("content-encoding", "")
+    request = read_request(codec, path, outgoing.body, encoding=encoding, limit=sink.settings.max_body_bytes)
+    if request is None:
+        return None
+    origin.host = url.hostname and clean_text(url.hostname)
+    origin.port = url.port or (443 if url.scheme == "https" else 80)
+    origin.provider = provider_name(origin.host, request.format)
+    with CRITICAL:
+        try:
+            flight, entries = sink.correlator.begin(request, origin)
+        except (TooDeep, RecursionError):
+            request = replace(request, items=(), system=b"", tools=b"", unread=str(TooDeep()))
+            flight, entries = sink.correlator.begin(request, origin)
+        exchange = Exchange(sink, request, flight, outgoing)
+        sink.exchanges.add(exchange)
+        sink.commit(entries)
+    return exchange
+
+
+class Exchange:
+    def __init__(self, sink: Sink, request: Request, flight: Flight, outgoing: Outgoing) -> None:
+        self.sending = True
+        """The HTTP library has not returned a response yet."""
+        self._sink = sink
+        self._request: Request | None = request
+        self._flights = [flight]
+        """Emptied by whoever finishes first."""
+        self._record = flight.record
+        self._sent = (outgoing.url, outgoing.headers)
+        self._reader: ReplyReader | None = None
+        self._remaining: int | None = None
+        self._announced = 0
+        self._last_byte = 0
+        self._receipt: Receipt | None = None
+        self._finalizer: weakref.finalize[..., object] | None = None
+
+    def respond(self, status: int, headers: Mapping[str, str], *, decoded: bool = False) -> None:
+        """``decoded`` says that the body will be fed without its content encoding."""
+        with contained("reading a reply"):
+            request, self._request = self._request, None
+            assert request is not None
+            self._record.http_status = status
+            self._last_byte = time.time_ns()
+            encoding = headers.get("content-encoding", "")
+            length = headers.get("content-length", "")
+            if length.isdecimal() and not (decoded and encoding):
+                self._remaining = int(length)
+            limit = self._sink.settings.max_body_bytes
+            content_type = headers.get("content-type", "")
+            self._reader = ReplyReader(request, status, content_type, "" if decoded else encoding, limit)
+
+    def feed(self, chunk: bytes, at: int = 0) -> bool:
+        """Take the next bytes before the app does. If it returns True, ``settle`` before passing them on.
+
+        With ``at``, they are recorded bytes, and the caller says when the reply ends.
+        """
+        reader = self._reader
+        if reader is None:
+            return False
+        self._last_byte = now = at or time.time_ns()
+        with contained("reading a reply"):
+            self._reader = None  # Stays so if the reader fails.
+            reader.feed(chunk)
+            self._reader = reader
+            if self._record.first_chunk is None and reader.streamed:
+                self._record.first_chunk = now
+            if self._remaining is not None:
+                self._remaining -= len(chunk)
+            if not at and (reader.done or self._remaining == 0):
+                self.finish()
+            elif not at and reader.ready > self._announced:
+                self.announce(now)
+        return self._receipt is not None
+
+    def announce(self, at: int) -> None:
+        """Make the calls that are complete known, though the reply is not."""
+        reader = self._reader
+        if reader is None or reader.ready <= self._announced:
+            return
+        self._announced = reader.ready
+        with contained("recording a reply"), CRITICAL:
+            for flight in self._flights:
+                entries = self._sink.correlator.announce(flight, reader.snapshot(), reader.ready, at)
+                self._receipt = self._sink.commit(entries)
+
+    def finish(self, error: BaseException | Failure | None = None, at: int = 0, unread: str = "") -> None:
+        """The body has ended, or the app has let go of it."""
+        if not self._flights or self._sink.closed:
+            return
+        if getattr(inside, "depth", 0):
+            self._sink.later(self.finish)  # The garbage collector has interrupted the recorder.
+            return
+        with contained("recording a reply"), CRITICAL:
+            try:
+                flight = self._flights.pop()
+            except IndexError:
+                return
+            if self._finalizer is not None:
+                self._finalizer.detach()
+            failed = isinstance(error, (Exception, Failure))
+            end = at or (time.time_ns() if failed else self._last_byte or time.time_ns())
+            reply = self._reply(error)
+            if unread:
+                reply = Reply(unread=unread, complete=True, error=reply.error)
+            entries = self._sink.correlator.finish(flight, reply, max(end, self._record.start))
+            self._sink.exchanges.discard(self)
+            self._receipt = self._sink.commit(entries)
+
+    def _reply(self, error: BaseException | Failure | None) -> Reply:
+        reader, self._reader = self._reader, None
+        reply = Reply(unread="internal error" if self._record.http_status else None)
+        if reader is not None:
+            with contained("reading a reply"):
+                reply = reader.finish()
+        if reply.error is None and not reply.complete:
+            if isinstance(error, Failure):
+                # There is no telling whether a body that was not read came to its end.
+                reply.error, reply.complete = (None, True) if reply.unread else (error, False)
+            elif isinstance(error, Exception):
+                reply.error = Failure(type(error).__name__, clean_text(str(error)))
+        if reply.error is not None:
+            reply.error = scrub(reply.error, _secrets(*self._sent))
+        return reply
+
+    def finish_with(self, owner: object) -> None:
+        """A response that is dropped unread gives no other sign."""
+        self._finalizer = weakref.finalize(owner, self._sink.later, self.finish)
+        self._finalizer.atexit = False
+
+    def settle(self) -> None:
+        """Give the store its short time to take what the app is about to see."""
+        receipt, self._receipt = self._receipt, None
+        if receipt is not None:
+            receipt.wait()
+
+    async def asettle(self) -> None:
+        receipt, self._receipt = self._receipt, None
+        if receipt is not None:
+            await receipt.async_wait()
+
+    def tee(self, chunks: Iterable[bytes], owner: object = None) -> Iterator[bytes]:
+        """Pass a body on unchanged. ``owner`` is kept alive meanwhile."""
+        try:
+            for chunk in chunks:
+                if self.feed(chunk):
+                    self.settle()
+                yield chunk
+        except BaseException as error:
+            self.finish(error)
+            raise
+        self.end_of_body()
+        self.settle()
+
+    async def atee(self, chunks: AsyncIterable[bytes], owner: object = None) -> AsyncIterator[bytes]:
+        iterator = aiter(chunks)
+        try:
+            async for chunk in iterator:
+                if self.feed(chunk):
+                    await self.asettle()
+                yield chunk
+        except BaseException as error:
+            self.finish(error)
+            if isinstance(error, GeneratorExit) and hasattr(iterator, "aclose"):
+                await iterator.aclose()
+            raise
+        self.end_of_body()
+        await self.asettle()
+
+    def end_of_body(self, at: int = 0) -> None:
+        """The server has ended the body. If the reply had not finished, that is an error."""
+        self.finish(Failure("incomplete_reply", "The server ended the reply early."), at or self._last_byte)
+
+
+def _secrets(url: str, headers: Mapping[str, str]) -> set[str]:
+    """Whatever could be a credential in a request, to be kept out of error texts."""
+    parts = urlsplit(url)
+    values = [str(value) for name, value in headers.items() if not _PUBLIC_HEADERS.fullmatch(name)]
+    values += [value for _, value in parse_qsl(parts.query)]
+    values += [parts.query, parts.username or "", parts.password or "", parts.path]
+    return {word for value in values for word in (value, *value.split()) if len(word) >= 8}

@@ -1,0 +1,53 @@
+"""Delivery through the app's tracer provider, with the IDs and the sampling decision that we stored."""
+
+from __future__ import annotations
+
+import copy
+from typing import Any
+
+from opentelemetry import trace
+from opentelemetry.context import Context
+from opentelemetry.sdk.trace import Tracer
+from opentelemetry.sdk.trace.id_generator import IdGenerator
+from opentelemetry.sdk.trace.sampling import ALWAYS_ON
+
+from lineage_otel import __version__
+from lineage_otel.otel.spans import span_data
+from lineage_otel.otel.style import SpanStyle
+from lineage_otel.records import Record
+
+
+class _GivenIds(IdGenerator):
+    def __init__(self, context: trace.SpanContext) -> None:
+        self._context = context
+
+    def generate_trace_id(self) -> int:
+        return self._context.trace_id
+
+    def generate_span_id(self) -> int:
+        return self._context.span_id
+
+
+def sdk_tracer(provider: Any) -> Tracer | None:
+    """The SDK's tracer behind a provider, which some vendors wrap. No other kind takes our IDs."""
+    tracer = provider.get_tracer("lineage_otel", __version__)
+    for _ in range(4):
+        if type(tracer) is Tracer or (isinstance(tracer, Tracer) and not hasattr(tracer, "__wrapped__")):
+            return tracer
+        inner = (getattr(tracer, name, None) for name in ("__wrapped__", "tracer", "_tracer"))
+        tracer = next((candidate for candidate in inner if candidate is not None), None)
+    return None
+
+
+def emit(tracer: Tracer, record: Record, style: SpanStyle) -> None:
+    data = span_data(record, style)
+    tracer = copy.copy(tracer)
+    tracer.id_generator, tracer.sampler = _GivenIds(data.context), ALWAYS_ON
+    context = Context()
+    if data.parent is not None:
+        context = trace.set_span_in_context(trace.NonRecordingSpan(data.parent), context)
+    span = tracer.start_span(data.name, context, data.kind, data.attributes, data.links, data.start)
+    for name, attributes, time in data.events:
+        span.add_event(name, attributes, time)
+    span.set_status(data.status)
+    span.end(data.end)

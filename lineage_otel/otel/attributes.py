@@ -1,0 +1,206 @@
+"""Each kind of record as a span's name and attributes. ``docs/spans.md`` is the reference."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from openinference.semconv.trace import SpanAttributes as S
+
+from lineage_otel.otel.content import JSON, Attributes, add_content
+from lineage_otel.otel.cutting import Cutter
+from lineage_otel.otel.style import SpanStyle
+from lineage_otel.records import Interception, Link, Record, Run, Tool
+
+USAGE_KEYS = {
+    "input": (S.LLM_TOKEN_COUNT_PROMPT, "gen_ai.usage.input_tokens"),
+    "output": (S.LLM_TOKEN_COUNT_COMPLETION, "gen_ai.usage.output_tokens"),
+    "cache_read": ("llm.token_count.prompt_details.cache_read", "gen_ai.usage.cache_read.input_tokens"),
+    "cache_write": ("llm.token_count.prompt_details.cache_write", "gen_ai.usage.cache_write.input_tokens"),
+    "reasoning": ("llm.token_count.completion_details.reasoning", "gen_ai.usage.reasoning.output_tokens"),
+}
+_PARAMETERS: dict[str, tuple[str, type]] = {
+    wire_name: (f"gen_ai.request.{name}", kind)
+    for name, kind, wire_names in (
+        ("temperature", float, "temperature"),
+        ("top_p", float, "top_p topP"),
+        ("top_k", float, "top_k topK"),
+        ("frequency_penalty", float, "frequency_penalty frequencyPenalty"),
+        ("presence_penalty", float, "presence_penalty presencePenalty"),
+        ("seed", int, "seed"),
+        ("choice.count", int, "n candidateCount candidate_count"),
+        ("max_tokens", int, "max_tokens max_completion_tokens max_output_tokens maxOutputTokens maxTokens"),
+        ("stop_sequences", list, "stop stop_sequences stopSequences"),
+    )
+    for wire_name in wire_names.split()
+}
+_OPENINFERENCE_PROVIDERS = {"gcp": "google", "mistral_ai": "mistralai", "x_ai": "xai"}
+_MAX_NAME = 256
+
+
+def describe(record: Record, style: SpanStyle, cutter: Cutter) -> tuple[str, Attributes]:
+    attributes: Attributes = {S.SESSION_ID: record.session_id}
+    if record.user:
+        attributes[S.USER_ID] = record.user
+    if record.error:
+        attributes["error.type"] = record.error.type
+    if record.withheld:
+        attributes["lineage.content.withheld"] = record.withheld
+    if isinstance(record, Interception):
+        operation, subject = record.operation, record.model or record.response_model
+        _add_interception(attributes, record, style, cutter)
+    elif isinstance(record, Tool):
+        operation, subject = "execute_tool", record.name
+        _add_tool(attributes, record, style, cutter)
+    else:
+        operation, subject = "invoke_agent", record.agent
+        _add_run(attributes, record, cutter)
+    attributes["gen_ai.operation.name"] = operation
+    if cutter.cut:
+        attributes["lineage.content.truncated"] = True
+    return f"{operation} {subject[:_MAX_NAME]}" if subject else operation, attributes
+
+
+def _add_known(attributes: Attributes, values: Attributes) -> None:
+    attributes.update({key: value for key, value in values.items() if value is not None and value != []})
+
+
+def _add_parent(attributes: Attributes, links: list[Link]) -> None:
+    if links:
+        attributes["lineage.parent_interception.trace_id"] = links[-1].trace_id
+        attributes["lineage.parent_interception.span_id"] = links[-1].span_id
+
+
+def _add_interception(attributes: Attributes, record: Interception, style: SpanStyle, cutter: Cutter) -> None:
+    answers, family = record.answers, record.provider.partition(".")[0]
+    first_chunk = record.first_chunk and (record.first_chunk - record.start) / 1e9
+    _add_parent(attributes, record.linked("parent"))
+    _add_known(
+        attributes,
+        {
+            S.OPENINFERENCE_SPAN_KIND: "LLM",
+            "gen_ai.provider.name": record.provider,
+            S.LLM_PROVIDER: _OPENINFERENCE_PROVIDERS.get(family, family),
+            S.LLM_SYSTEM: record.format.partition("-")[0],
+            "gen_ai.request.model": record.model,
+            "gen_ai.response.model": record.response_model,
+            S.LLM_MODEL_NAME: record.response_model or record.model,
+            "gen_ai.response.id": record.response_id,
+            "gen_ai.response.finish_reasons": [record.finish_reason] if record.finish_reason else None,
+            "llm.finish_reason": record.finish_reason,
+            "gen_ai.response.time_to_first_chunk": first_chunk,
+            "gen_ai.request.stream": record.streamed or None,
+            "gen_ai.request.previous_response.id": record.previous_response_id,
+            "gen_ai.conversation.id": record.provider_conversation_id,
+            "server.address": record.host,
+            "server.port": record.port,
+            "http.response.status_code": record.http_status,
+            "lineage.format": record.format,
+            "lineage.conversation.id": record.conversation_id,
+            "lineage.depth": record.depth,
+            "lineage.issued_tool_call_ids": record.issued,
+            "lineage.correlating_tool_call_ids": [answer.id for answer in answers],
+            "lineage.unmatched_tool_call_ids": [answer.id for answer in answers if answer.call_key is None],
+            "lineage.correlation.method": record.method,
+            "lineage.correlation.call_keys": [answer.call_key or "" for answer in answers],
+            "lineage.correlation.positions": [answer.position for answer in answers],
+            "lineage.import.source": record.source,
+            "lineage.incomplete": record.incomplete or None,
+            "lineage.unread": record.unread,
+            "lineage.content.mode": style.content,
+            "lineage.content.base_span_id": record.base_span_id,
+            "lineage.content.kept_messages": record.kept_messages,
+            "lineage.content.previous_span_id": record.previous_span_id,
+            "lineage.content.fresh": record.fresh or None,
+            "lineage.content.edited": record.edited or None,
+        },
+    )
+    if record.parameters:
+        attributes[S.LLM_INVOCATION_PARAMETERS] = cutter.json(record.parameters)
+        _add_parameters(attributes, record.parameters)
+    if usage := record.usage:
+        counts = {name: count for name in USAGE_KEYS if (count := _integer(getattr(usage, name))) is not None}
+        for name, count in counts.items():
+            for key in (f"lineage.usage.{name}",) if record.usage_counted_elsewhere else USAGE_KEYS[name]:
+                attributes[key] = count
+        if counts and not record.usage_counted_elsewhere:
+            attributes[S.LLM_TOKEN_COUNT_TOTAL] = counts.get("input", 0) + counts.get("output", 0)
+    add_content(attributes, record, style, cutter)
+
+
+def _integer(value: Any) -> int | None:
+    """One number that OTLP cannot hold would cost its whole batch."""
+    return value if type(value) is int and abs(value) < 2**62 else None
+
+
+def _add_parameters(attributes: Attributes, parameters: dict[str, Any], nested: bool = False) -> None:
+    for name, value in parameters.items():
+        key, kind = _PARAMETERS.get(name, ("", object))
+        if kind is list and isinstance(value, (str, list)):
+            stops = [value] if isinstance(value, str) else value[:16]
+            attributes[key] = [stop[:_MAX_NAME] for stop in stops if isinstance(stop, str)]
+        elif kind is int and _integer(value) is not None:
+            attributes[key] = value
+        elif kind is float and (type(value) is float or _integer(value) is not None):
+            attributes[key] = float(value)
+        elif type(value) is dict and not nested:  # Some formats group them.
+            _add_parameters(attributes, value, nested=True)
+
+
+def _add_tool(attributes: Attributes, tool: Tool, style: SpanStyle, cutter: Cutter) -> None:
+    _add_parent(attributes, tool.linked("issued_by"))
+    _add_known(
+        attributes,
+        {
+            S.OPENINFERENCE_SPAN_KIND: "TOOL",
+            S.TOOL_NAME: tool.name,
+            "gen_ai.tool.name": tool.name,
+            "gen_ai.tool.type": "extension" if tool.capture == "provider" else "function",
+            "lineage.tool_call_id": tool.call_id,
+            "tool.id": tool.call_id,
+            "gen_ai.tool.call.id": tool.call_id if tool.call_id != tool.call_key else None,
+            "lineage.tool.call_key": tool.call_key,
+            "lineage.tool.capture": tool.capture,
+            "lineage.tool.status": tool.status,
+            "lineage.tool.rewritten": bool(tool.rewritten_by),
+            "lineage.tool.rewritten_by": tool.rewritten_by,
+            "lineage.tool.answered_by": tool.answered_by,
+        },
+    )
+    if tool.rewritten_by and tool.original_arguments is not None:
+        attributes["lineage.tool.original_arguments"] = cutter.json(tool.original_arguments)
+    if tool.annotation is not None:
+        attributes["lineage.tool_result_annotation"] = cutter.json(tool.annotation, opaque=True)
+    if style.conventions == "genai":
+        for key, value in (("arguments", tool.arguments), ("result", tool.result)):
+            if value is not None:
+                attributes[f"gen_ai.tool.call.{key}"] = cutter.json(value)
+    else:
+        _add_value(attributes, "input", tool.arguments, cutter)
+        _add_value(attributes, "output", tool.result, cutter)
+
+
+def _add_value(attributes: Attributes, side: str, value: Any, cutter: Cutter) -> None:
+    if isinstance(value, str):
+        attributes[f"{side}.value"] = cutter.content(value)
+    elif value is not None:
+        attributes[f"{side}.value"], attributes[f"{side}.mime_type"] = cutter.json(value), JSON
+
+
+def _add_run(attributes: Attributes, run: Run, cutter: Cutter) -> None:
+    _add_known(
+        attributes,
+        {
+            S.OPENINFERENCE_SPAN_KIND: "AGENT",
+            "agent.name": run.agent,
+            "gen_ai.agent.name": run.agent,
+            "gen_ai.conversation.id": run.provider_conversation_id,
+            "lineage.conversation.id": run.conversation_id,
+            "lineage.session.source": run.session_source,
+            "lineage.run.end_reason": run.end_reason,
+            "lineage.run.spawned": run.spawned,
+            "lineage.run.depth": run.depth,
+            "lineage.pending_tool_call_ids": run.pending,
+        },
+    )
+    _add_value(attributes, "input", run.prompt, cutter)
+    _add_value(attributes, "output", run.answer, cutter)

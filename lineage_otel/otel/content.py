@@ -1,0 +1,111 @@
+"""An interception's messages and tool definitions as attributes, under one convention or the other."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from openinference.semconv.trace import MessageAttributes as M
+from openinference.semconv.trace import SpanAttributes as S
+from openinference.semconv.trace import ToolCallAttributes as C
+
+from lineage_otel.messages import Call, Media, Message, Reasoning, Text
+from lineage_otel.otel.cutting import Cutter
+from lineage_otel.otel.style import SpanStyle
+from lineage_otel.parts import describe, describe_message, media_label
+from lineage_otel.records import Interception
+
+Attributes = dict[str, Any]
+JSON = "application/json"
+
+MAX_ATTRIBUTES = 120
+"""The SDK drops attributes past 128. The rest is left to the app's span processors."""
+_MAX_FLAT_TOOLS = 16
+
+
+def add_content(attributes: Attributes, record: Interception, style: SpanStyle, cutter: Cutter) -> None:
+    system, messages = record.system or [], record.messages
+    outputs = [record.output, *record.alternatives] if record.output else []
+    if "inputs" in style.hidden:
+        system, messages = [], []
+    elif record.system is not None:
+        attributes["lineage.content.system_messages"] = len(system)
+    if "outputs" in style.hidden:
+        outputs = []
+    tools = record.tools or []
+    if record.tools is not None:
+        attributes["lineage.content.tool_definitions"] = len(tools)
+
+    def add_json(key: str, value: Any) -> None:
+        attributes[key] = cutter.json(value, style.max_attribute_bytes)
+
+    if style.conventions == "genai":
+        reason = {"finish_reason": record.finish_reason or "unknown"}
+        for key, values in (
+            ("gen_ai.system_instructions", [describe(part) for m in system for part in m.parts]),
+            ("gen_ai.input.messages", [describe_message(message) for message in messages]),
+            ("gen_ai.output.messages", [describe_message(message) | reason for message in outputs]),
+            ("gen_ai.tool.definitions", tools),
+        ):
+            if values:
+                add_json(key, values)
+        return
+
+    room = MAX_ATTRIBUTES - len(attributes) - 5  # For what did not fit, and the truncation flag.
+    if rest := _flatten(attributes, S.LLM_OUTPUT_MESSAGES, outputs, room // 2, cutter):
+        add_json(S.OUTPUT_VALUE, {"messages": [describe_message(message) for message in rest]})
+        attributes[S.OUTPUT_MIME_TYPE] = JSON
+    room = MAX_ATTRIBUTES - len(attributes) - 3
+    flat_tools = min(len(tools), _MAX_FLAT_TOOLS, room // 3)
+    for index, tool in enumerate(tools[:flat_tools]):
+        attributes[f"{S.LLM_TOOLS}.{index}.tool.json_schema"] = cutter.json(tool)
+    rest = _flatten(attributes, S.LLM_INPUT_MESSAGES, system + messages, room - flat_tools, cutter)
+    overflow = {"messages": [describe_message(message) for message in rest], "tools": tools[flat_tools:]}
+    if any(overflow.values()):
+        add_json(S.INPUT_VALUE, {key: values for key, values in overflow.items() if values})
+        attributes[S.INPUT_MIME_TYPE] = JSON
+
+
+def _flatten(
+    attributes: Attributes, prefix: str, messages: list[Message], room: int, cutter: Cutter
+) -> list[Message]:
+    """Add as many whole messages as there is room for, and return the rest."""
+    for index, message in enumerate(messages):
+        flat = _flat(f"{prefix}.{index}.", message, cutter)
+        room -= len(flat)
+        if room < 0:
+            return messages[index:]
+        attributes.update(flat)
+    return []
+
+
+def _flat(prefix: str, message: Message, cutter: Cutter) -> Attributes:
+    flat: Attributes = {prefix + M.MESSAGE_ROLE: message.role}
+    if message.call_id:
+        flat[prefix + M.MESSAGE_TOOL_CALL_ID] = cutter.text(message.call_id)
+    if message.name:
+        flat[prefix + M.MESSAGE_NAME] = cutter.text(message.name)
+    contents: list[tuple[str, str]] = []
+    calls = 0
+    for part in message.parts:
+        if type(part) is Text:
+            contents.append(("text", cutter.content(part.text)))
+        elif type(part) is Reasoning and part.text:
+            contents.append(("reasoning", cutter.text(part.text)))
+        elif type(part) is Media:
+            contents.append(("text", cutter.text(media_label(part))))
+        elif type(part) is Call:
+            call = f"{prefix}{M.MESSAGE_TOOL_CALLS}.{calls}."
+            calls += 1
+            if part.id:
+                flat[call + C.TOOL_CALL_ID] = cutter.text(part.id)
+            flat[call + C.TOOL_CALL_FUNCTION_NAME] = cutter.text(part.name)
+            flat[call + C.TOOL_CALL_FUNCTION_ARGUMENTS_JSON] = (
+                cutter.text(part.arguments) if part.unparsed else cutter.json(part.arguments)
+            )
+    if len(contents) == 1 and contents[0][0] == "text":
+        flat[prefix + M.MESSAGE_CONTENT] = contents[0][1]
+    else:
+        for index, (kind, text) in enumerate(contents):
+            flat[f"{prefix}{M.MESSAGE_CONTENTS}.{index}.message_content.type"] = kind
+            flat[f"{prefix}{M.MESSAGE_CONTENTS}.{index}.message_content.text"] = text
+    return flat

@@ -1,0 +1,169 @@
+"""Our own pipeline: a thread that takes ended records to the collector, so that the app never waits.
+
+Records wait in a bounded queue. While it is full they wait in the store alone, and are fetched from there
+once the queue has emptied. A record is marked as sent only when the collector has taken it.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import os
+import threading
+import time
+from collections.abc import Callable
+
+from lineage_otel.guard import contained, counts
+from lineage_otel.otel.endpoint import Endpoint, enter_export_thread
+from lineage_otel.otel.sender import Sender
+from lineage_otel.otel.style import SpanStyle
+from lineage_otel.records import Record
+from lineage_otel.store import outbox
+from lineage_otel.store.database import StoreError
+from lineage_otel.store.writer import Writer
+
+_MAX_BACKOFF_SECONDS = 30
+
+
+def _number(variable: str, default: int) -> int:
+    value = os.environ.get(variable, "").strip()
+    return int(value) if value.isdecimal() and int(value) else default
+
+
+class Courier:
+    def __init__(
+        self, endpoint: Endpoint, style: SpanStyle, store: Writer | None, process: str, max_bytes: int
+    ) -> None:
+        self.failing = False
+        self.when_idle: Callable[[Sender], bool] | None = None
+        """More to send while the collector is up and our own spans are sent; True when that is done."""
+        self._sender = Sender(endpoint)
+        self._style, self._store, self._process, self._max_bytes = style, store, process, max_bytes
+        self._delay = _number("OTEL_BSP_SCHEDULE_DELAY", 1000) / 1000
+        self._batch = _number("OTEL_BSP_MAX_EXPORT_BATCH_SIZE", 512)
+        self._queue: dict[str, tuple[Record, int, bool]] = {}
+        """By span ID: the record, its size, and whether the store has it."""
+        self._bytes = 0
+        self._spilled = False
+        self._changed = threading.Condition(threading.Lock())
+        self._hurried = 0
+        """How many are waiting for a flush."""
+        self._rounds = 0
+        self._working = self._stopped = False
+        self._thread = threading.Thread(target=self._run, name="lineage-otel-export", daemon=True)
+        with contextlib.suppress(RuntimeError):  # The interpreter is already exiting.
+            self._thread.start()
+
+    def add(self, record: Record, size: int, stored: bool) -> None:
+        size = 2 * size + 1000  # As objects, a record takes more than its JSON.
+        with self._changed:
+            if stored and self._spilled:
+                return
+            if self._queue and self._bytes + size > self._max_bytes:
+                self._spilled |= stored
+                counts["dropped_spans"] += not stored
+                return
+            self._queue[record.span_id] = (record, size, stored)
+            self._bytes += size
+            if not self.failing and self.is_full():
+                self._changed.notify_all()
+
+    def is_full(self) -> bool:
+        return len(self._queue) >= self._batch or self._bytes > self._max_bytes // 2
+
+    def flush(self, timeout: float) -> bool:
+        """Wait until all is sent, the collector has refused a fresh attempt, or the time is up."""
+        with self._changed:
+            refusal_counts_from = self._rounds + 1 + self._working
+            self._hurried += 1
+            self._changed.notify_all()
+            self._changed.wait_for(
+                lambda: self._is_idle() or (self.failing and self._rounds >= refusal_counts_from),
+                max(timeout, 0) if self._thread.is_alive() else 0,
+            )
+            self._hurried -= 1
+            return not self._queue and not self._spilled
+
+    def _is_idle(self) -> bool:
+        return not (self._queue or self._spilled or self._working or (self.when_idle and not self.failing))
+
+    def close(self, timeout: float) -> tuple[int, int]:
+        """Returns how many spans were not taken: those in the store, and those that are lost."""
+        self.flush(timeout)
+        with self._changed:
+            self._stopped = True
+            self._changed.notify_all()
+            kept = sum(stored for _, _, stored in self._queue.values())
+            lost = len(self._queue) - kept
+        if self._spilled and self._store is not None:
+            with contextlib.suppress(StoreError):
+                kept = outbox.count_waiting(self._store.database, self._process)
+        return kept, lost
+
+    def _run(self) -> None:
+        enter_export_thread()
+        backoff = self._delay
+        while True:
+            with self._changed:
+                self._changed.wait_for(self._is_due, backoff if self.failing else self._delay)
+                if self._stopped:
+                    break
+                self._working = True
+            taken = False
+            with contained("exporting spans"):
+                taken = self._round()
+            backoff = min(2 * backoff, _MAX_BACKOFF_SECONDS) if self.failing else self._delay
+            with self._changed:
+                self._working, self.failing = False, not taken
+                self._rounds += 1
+                self._changed.notify_all()
+            if not taken:
+                time.sleep(0.05)  # Even for a flush, do not ask a refusing collector again at once.
+        with contained("exporting spans"):
+            self._sender.close()
+
+    def _is_due(self) -> bool:
+        if self._stopped or (self._hurried and not self._is_idle()):
+            return True
+        return not self.failing and (self._spilled or self.is_full())
+
+    def _round(self) -> bool:
+        if not self._queue and self._spilled:
+            self._refill()
+        with self._changed:
+            # After a refusal, one span goes alone: if that span is the cause, it holds up no other.
+            batch = list(itertools.islice(self._queue.values(), 1 if self.failing else self._batch))
+        if not batch:
+            if self.when_idle is not None and self.when_idle(self._sender):
+                self.when_idle = None
+            return True
+        done = self._sender.send([record for record, _, _ in batch], self._style)
+        if self._store is not None and done:
+            self._store.mark_sent(done)
+        with self._changed:
+            for span_id in done:
+                self._bytes -= self._queue.pop(span_id)[1]
+            if not done and self.failing:
+                self._queue[batch[0][0].span_id] = self._queue.pop(batch[0][0].span_id)
+        return len(done) == len(batch)
+
+    def _refill(self) -> None:
+        """Records stored from here on are queued as usual, so any that both ways find are queued once."""
+        store = self._store
+        assert store is not None
+        store.drain()
+        if store.behind:  # Its marks of what was sent are not written yet.
+            time.sleep(0.01)
+            return
+        with self._changed:
+            self._spilled = False
+        try:
+            found = outbox.waiting(store.database, self._process, 0, self._batch, self._max_bytes // 4)
+        except StoreError:
+            self._spilled = store.usable
+            time.sleep(0.1)
+            return
+        with self._changed:
+            for _, record in found:
+                self._queue.setdefault(record.span_id, (record, 0, True))
+            self._spilled |= bool(found)

@@ -1,0 +1,95 @@
+"""Fits values into attributes. JSON is cut inside its strings and lists, so it stays valid."""
+
+from __future__ import annotations
+
+import base64
+import binascii
+import hashlib
+import re
+from typing import Any
+
+from lineage_otel.jsonio import encode, loads
+
+_DATA_URI = re.compile(r"data:([\w.+-]+/[\w.+-]+)(?:;[\w=.-]+)*;base64,([A-Za-z0-9+/]{64,}={0,2})")
+_MEDIA_TYPE_KEYS = ("mimeType", "mime_type", "media_type")
+_MEDIA_HINTS = (b";base64,", b'"data":"', b'"blob":"')
+
+
+class Cutter:
+    """Cuts the values of one span, and remembers whether it had to."""
+
+    def __init__(self, limit: int) -> None:
+        self.limit = limit
+        self.cut = False
+
+    def text(self, text: str, limit: int = 0) -> str:
+        limit = limit or self.limit
+        if ";base64," in text:
+            text = _DATA_URI.sub(lambda uri: _media(uri[1], uri[2]), text)
+        if len(text) <= (limit if text.isascii() else limit // 4):
+            return text
+        data = text.encode()
+        if len(data) <= limit:
+            return text
+        self.cut = True
+        note = f"…[cut: {len(data)} bytes in all]"
+        return data[: max(limit - len(note) - 2, 0)].decode(errors="ignore") + note
+
+    def content(self, text: str) -> str:
+        """Text that may be JSON, as tool results often are."""
+        if len(text) > self.limit // 4 and text[:1] in "[{" and len(text.encode()) > self.limit:
+            try:
+                value = loads(text)
+            except ValueError:
+                return self.text(text)
+            return self.json(value)
+        return self.text(text)
+
+    def json(self, value: Any, limit: int = 0, *, opaque: bool = False) -> str:
+        """``limit`` is for the whole; no string in it passes the cutter's own. Opaque values keep media."""
+        limit = limit or self.limit
+        data = encode(value)
+        size = len(data)
+        if size <= self.limit and (opaque or not any(hint in data for hint in _MEDIA_HINTS)):
+            return data.decode()
+        strings, items = min(self.limit, limit), limit
+        while strings >= 48:
+            data = encode(self._shrink(value, strings, items))
+            if len(data) <= limit:
+                return data.decode()
+            strings, items = strings * 2 // 3, max(min(items, strings) * 2 // 3, 4)
+        self.cut = True
+        return encode(f"[cut: {size} bytes in all]").decode()
+
+    def _shrink(self, value: Any, strings: int, items: int) -> Any:
+        if isinstance(value, str):
+            return self.text(value, strings)
+        if isinstance(value, list):
+            kept = [self._shrink(item, strings, items) for item in value[:items]]
+            return kept if len(value) <= items else [*kept, self._left_out(len(value))]
+        if isinstance(value, dict):
+            members = list(_without_media(value).items())
+            shrunk = {key: self._shrink(item, strings, items) for key, item in members[: max(items, 16)]}
+            return shrunk if len(shrunk) == len(value) else {**shrunk, "…": self._left_out(len(value))}
+        return value
+
+    def _left_out(self, count: int) -> str:
+        self.cut = True
+        return f"…[cut: {count} items in all]"
+
+
+def _without_media(value: dict[str, Any]) -> dict[str, Any]:
+    """Inline media, as MCP and the providers put it in JSON."""
+    media_type = next((value[key] for key in _MEDIA_TYPE_KEYS if key in value), None)
+    for key in ("data", "blob"):
+        if isinstance(media_type, str) and isinstance(value.get(key), str):
+            return {**value, key: _media(media_type, value[key])}
+    return value
+
+
+def _media(media_type: str, text: str) -> str:
+    try:
+        data = base64.b64decode(text, validate=True)
+    except (binascii.Error, ValueError):
+        return text
+    return f"[{media_type}, {len(data)} bytes, sha256:{hashlib.sha256(data).hexdigest()}]"

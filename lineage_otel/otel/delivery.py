@@ -1,0 +1,119 @@
+"""Chooses who delivers spans, us or the app, and who samples them. The SDK is imported only if one does."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from lineage_otel.correlate.origin import Foreign
+from lineage_otel.guard import contained, counts, warn_once
+from lineage_otel.jsonio import encode
+from lineage_otel.otel.endpoint import find_endpoint
+from lineage_otel.otel.style import SpanStyle
+from lineage_otel.records import Record
+
+if TYPE_CHECKING:
+    from lineage_otel.otel.courier import Courier
+    from lineage_otel.store.writer import Writer
+
+
+class Delivery:
+    def __init__(self, style: SpanStyle, tracer_provider: Any, meter_provider: Any, max_bytes: int) -> None:
+        self.style = style
+        self.courier: Courier | None = None
+        self.unsent = 0
+        """After ``close``: the spans that the collector did not take."""
+        self.quiet = False
+        self._max_bytes = max_bytes
+        self._provider: Any = None
+        self._tracer: Any = None
+        self._considered: Any = None
+        self._sampler: Any = None
+        if tracer_provider is not None:
+            self._adopt(tracer_provider)
+        self._endpoint = find_endpoint("TRACES") if self._provider is None else None
+        self._may_use_global = tracer_provider is None and self._endpoint is None
+        self.destination = self._endpoint.label if self._endpoint else None
+
+    def start(self, store: Writer | None, process: str) -> None:
+        if self._endpoint is not None:
+            from lineage_otel.otel.courier import Courier
+
+            try:
+                self.courier = Courier(self._endpoint, self.style, store, process, self._max_bytes)
+            except (ImportError, OSError, ValueError) as error:
+                warn_once("exporter", f"the OTLP exporter cannot start, so no span is sent: {error}")
+
+    def app_provider(self) -> Any:
+        """The provider that delivers our spans, if it is not us. The app may set it at any time."""
+        if self._provider is None and self._may_use_global:
+            trace = sys.modules.get("opentelemetry.trace")
+            provider = getattr(trace, "_TRACER_PROVIDER", None)  # The getter would set one from a variable.
+            if provider is not None and provider is not self._considered:
+                self._adopt(provider)
+        return self._provider
+
+    def _adopt(self, provider: Any) -> None:
+        from lineage_otel.otel.app_tracer import sdk_tracer
+
+        self._considered = provider
+        self._tracer = sdk_tracer(provider)
+        if self._tracer is not None:
+            self._provider = provider
+        elif "NoOp" not in type(provider).__name__ and not os.environ.get("OTEL_SDK_DISABLED"):
+            name = type(provider).__name__
+            warn_once(
+                "provider", f"{name} is not built on the OpenTelemetry SDK, so it gets no spans from us"
+            )
+
+    def sample(self, trace_id: str, parent: Foreign | None) -> bool:
+        if self.app_provider() is not None:
+            sampler = self._tracer.sampler
+        elif os.environ.get("OTEL_TRACES_SAMPLER"):
+            from opentelemetry.sdk.trace.sampling import _get_from_env_or_default
+
+            sampler = self._sampler = self._sampler or _get_from_env_or_default()
+        else:
+            return parent is None or parent.sampled
+        from opentelemetry import context, trace
+
+        from lineage_otel.otel.spans import span_context
+
+        within = context.Context()
+        if parent is not None:
+            span = trace.NonRecordingSpan(span_context(parent.trace_id, parent.span_id, parent.sampled))
+            within = trace.set_span_in_context(span, within)
+        result = sampler.should_sample(within, int(trace_id, 16), "invoke_agent", trace.SpanKind.INTERNAL, {})
+        return bool(result.decision.is_sampled())
+
+    def deliver(self, records: Sequence[Record], sizes: Sequence[int] | None, stored: bool) -> None:
+        for index, record in enumerate(records):
+            if record.open or not record.sampled:
+                continue
+            if self.courier is not None:
+                self.courier.add(record, sizes[index] if sizes else len(encode(record)), stored)
+            elif self.app_provider() is not None:
+                from lineage_otel.otel.app_tracer import emit
+
+                with contained("handing a span to the app's tracer provider"):
+                    emit(self._tracer, record, self.style)
+
+    def flush(self, timeout: float) -> bool:
+        if self.courier is not None:
+            return self.courier.flush(timeout)
+        force_flush = getattr(self._provider, "force_flush", None)
+        return force_flush is None or force_flush(int(timeout * 1000)) is not False
+
+    def close(self, timeout: float) -> None:
+        if self.courier is None:
+            return
+        kept, lost = self.courier.close(timeout)
+        counts["dropped_spans"] += lost
+        self.unsent = kept + lost
+        if self.unsent and not self.quiet:
+            waiting = f"{kept} spans wait in the store; `lineage-otel resend` sends them" if kept else ""
+            gone = f"{lost} spans are lost, as there is no store to keep them" if lost else ""
+            fate = ", and ".join(filter(None, (waiting, gone)))
+            warn_once("unsent", f"the collector at {self.destination} did not take everything: {fate}")

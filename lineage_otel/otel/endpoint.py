@@ -1,0 +1,82 @@
+"""Where the standard ``OTEL_*`` variables say to send, and the SDK's exporters for it."""
+
+from __future__ import annotations
+
+import logging
+import os
+import threading
+from typing import Any, Literal, NamedTuple
+from urllib.parse import urlsplit
+
+from lineage_otel.guard import warn_once
+
+Signal = Literal["TRACES", "METRICS"]
+
+
+class Endpoint(NamedTuple):
+    signal: Signal
+    url: str
+    protocol: str
+
+    @property
+    def label(self) -> str:
+        """For messages and the store: without the path or credentials."""
+        return urlsplit(self.url if "//" in self.url else f"//{self.url}").netloc.rpartition("@")[2]
+
+
+def otlp_variable(signal: Signal, name: str) -> str:
+    environ = os.environ
+    value = environ.get(f"OTEL_EXPORTER_OTLP_{signal}_{name}") or environ.get(f"OTEL_EXPORTER_OTLP_{name}")
+    return (value or "").strip()
+
+
+def find_endpoint(signal: Signal) -> Endpoint | None:
+    """None unless an endpoint is set: unlike the SDK, we do not assume a collector on localhost."""
+    url = otlp_variable(signal, "ENDPOINT")
+    exporters = os.environ.get(f"OTEL_{signal}_EXPORTER", "").strip().lower() or "otlp"
+    if (
+        not url
+        or "otlp" not in exporters
+        or os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() == "true"
+    ):
+        return None
+    protocol = otlp_variable(signal, "PROTOCOL").lower() or (
+        "grpc" if "grpc" in exporters else "http/protobuf"
+    )
+    if protocol not in ("grpc", "http/protobuf"):
+        warn_once("protocol", f"the OTLP protocol {protocol!r} is not supported; using http/protobuf")
+        protocol = "http/protobuf"
+    return Endpoint(signal, url, protocol)
+
+
+def make_exporter(endpoint: Endpoint) -> Any:
+    """The exporter reads the endpoint, headers, TLS, compression and timeout from the environment."""
+    transport = "grpc" if endpoint.protocol == "grpc" else "http"
+    module, name = {
+        "TRACES": ("trace_exporter", "OTLPSpanExporter"),
+        "METRICS": ("metric_exporter", "OTLPMetricExporter"),
+    }[endpoint.signal]
+    package = f"opentelemetry.exporter.otlp.proto.{transport}"
+    exporter = getattr(__import__(f"{package}.{module}", fromlist=[name]), name)()
+    for logger in (f"{package}.{module}", f"{package}.exporter", "opentelemetry.exporter.otlp.common.http"):
+        logging.getLogger(logger).addFilter(_not_ours)
+    return exporter
+
+
+exporting = threading.local()
+"""Set in our export threads. ``exporting.complaint`` is the last thing that an exporter logged there."""
+
+
+def enter_export_thread() -> None:
+    """Keep this thread's requests out of other tracers, and its exporters' retries out of the app's log."""
+    from opentelemetry import context
+
+    exporting.complaint = ""
+    context.attach(context.set_value(context._SUPPRESS_INSTRUMENTATION_KEY, True))
+
+
+def _not_ours(record: logging.LogRecord) -> bool:
+    if not hasattr(exporting, "complaint"):
+        return True
+    exporting.complaint = exporting.complaint or record.getMessage()
+    return False

@@ -1,0 +1,120 @@
+"""Keeps content and credentials out of what is recorded. Lineage never depends on either."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from lineage_otel.messages import Call, Failure, Media, Message, Part, ProviderCall, Reasoning, Text
+from lineage_otel.records import Interception, Mark, Record, Run, Tool
+
+REDACTED = "__REDACTED__"
+EVERYTHING = frozenset({"inputs", "outputs", "tools", "notes"})
+"""What is hidden when content is off. ``notes`` are annotations, marks and the text of errors."""
+
+_FLAGS = {
+    "INPUTS": ("inputs", "tools"),
+    "OUTPUTS": ("outputs",),
+    "INPUT_MESSAGES": ("inputs",),
+    "OUTPUT_MESSAGES": ("outputs",),
+    "INPUT_TEXT": ("input_text",),
+    "OUTPUT_TEXT": ("output_text",),
+    "INPUT_IMAGES": ("input_media",),
+    "LLM_INVOCATION_PARAMETERS": ("parameters",),
+    "LLM_TOOLS": ("tools",),
+}
+_URL = re.compile(r"(\bhttps?://)(?:[^/\s@]*@)?([^/\s?#'\"]+)[^\s'\"]*|(\burl: )/\S*")
+_KEY = re.compile(r"\b(?:sk-|AIza|gsk_|xai-|hf_|AKIA|ASIA|Bearer\s+)[\w*.~+/=-]{8,}")
+_MAX_ERROR = 4096
+
+
+def hidden_by_flags() -> frozenset[str]:
+    """The kinds of content that the ``OPENINFERENCE_HIDE_*`` variables hide."""
+    return frozenset(
+        kind
+        for flag, kinds in _FLAGS.items()
+        if os.environ.get(f"OPENINFERENCE_HIDE_{flag}", "").strip().lower() in ("true", "1")
+        for kind in kinds
+    )
+
+
+def scrub(failure: Failure, secrets: Iterable[str]) -> Failure:
+    """Error texts quote URLs and keys. Keep the host alone, and nothing that the request had in secret."""
+    kind, text = failure.type, failure.message
+    for secret in sorted(secrets, key=len, reverse=True):
+        kind, text = kind.replace(secret, REDACTED), text.replace(secret, REDACTED)
+    text = _URL.sub(lambda url: f"{url[1]}{url[2]}" if url[1] else url[3] + REDACTED, text[:_MAX_ERROR])
+    return Failure(kind[:128], _KEY.sub(REDACTED, text))
+
+
+def conceal(record: Record, hidden: frozenset[str]) -> Record:
+    """A copy without the hidden kinds of content. Roles, tool names and call IDs stay."""
+    if not hidden:
+        return record
+    record = replace(record)
+    if hidden - {"parameters", "tools"}:
+        record.withheld = [*(reason for reason in record.withheld if reason != "off"), "off"]
+    if record.error and hidden & {"inputs", "outputs", "input_text", "output_text"}:
+        record.error = Failure(record.error.type)
+    if isinstance(record, Interception):
+        _conceal_interception(record, hidden)
+    elif isinstance(record, Tool):
+        _conceal_tool(record, hidden)
+    elif isinstance(record, Run):
+        record.prompt = None if hidden & {"inputs", "input_text"} else record.prompt
+        record.answer = None if hidden & {"outputs", "output_text"} else record.answer
+    return record
+
+
+def _conceal_tool(tool: Tool, hidden: frozenset[str]) -> None:
+    # Arguments are the model's output and the tool's input, and results the reverse: either flag hides them.
+    if hidden & {"inputs", "outputs"}:
+        tool.arguments = tool.original_arguments = None
+    if hidden & {"inputs", "outputs", "input_text", "input_media"}:
+        tool.result = None
+    if "notes" in hidden or {"inputs", "outputs"} <= hidden:
+        tool.annotation = None
+        tool.marks = [Mark(mark.name, mark.time) for mark in tool.marks]
+
+
+def _conceal_interception(record: Interception, hidden: frozenset[str]) -> None:
+    def sent(message: Message) -> Message:
+        message = _conceal_message(
+            message, "inputs" in hidden, "input_text" in hidden, "input_media" in hidden
+        )
+        return received(message) if message.role == "assistant" else message
+
+    def received(message: Message) -> Message:
+        return _conceal_message(message, "outputs" in hidden, "output_text" in hidden, False)
+
+    record.messages = [sent(message) for message in record.messages]
+    record.system = record.system and [sent(message) for message in record.system]
+    record.output = record.output and received(record.output)
+    record.alternatives = [received(message) for message in record.alternatives]
+    if "tools" in hidden:
+        record.tools = None
+    if "parameters" in hidden:
+        record.parameters = {}
+    elif "inputs" in hidden:  # Stop sequences, schemas and the like are the app's text too.
+        record.parameters = {k: v for k, v in record.parameters.items() if isinstance(v, (int, float))}
+
+
+def _conceal_message(message: Message, whole: bool, text: bool, media: bool) -> Message:
+    parts: list[Part] = []
+    for part in message.parts:
+        if isinstance(part, Call):
+            parts.append(replace(part, arguments=None, unparsed=False, signature=None) if whole else part)
+        elif whole:
+            continue
+        elif isinstance(part, Media):
+            parts.append(Media(part.media_type) if media else part)
+        elif not text and not (media and not isinstance(part, (Text, Reasoning))):
+            parts.append(part)
+        elif isinstance(part, (Text, Reasoning)):
+            parts.append(type(part)(REDACTED))
+        elif isinstance(part, ProviderCall):
+            parts.append(ProviderCall(part.id, part.name))
+    return replace(message, parts=parts)

@@ -1,0 +1,203 @@
+"""The SQLite file: its format, and connections to it."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sqlite3
+import time
+from collections.abc import Iterator
+
+import msgspec
+
+from lineage_otel.cards import Card
+from lineage_otel.records import Record
+
+FORMAT_VERSION = 1
+APPLICATION_ID = 0x4C4F544C
+FILE_NAME = "lineage.db"
+
+SENT, UNSENT, OPEN, HANDED_OVER = range(4)
+"""A record's state. The last is an open run that another host has gone on with."""
+
+_SCHEMA = f"""
+PRAGMA page_size = 4096;
+PRAGMA auto_vacuum = INCREMENTAL;
+PRAGMA application_id = {APPLICATION_ID};
+PRAGMA user_version = {FORMAT_VERSION};
+CREATE TABLE records (
+    seq INTEGER PRIMARY KEY,
+    span TEXT NOT NULL UNIQUE,
+    kind TEXT NOT NULL,
+    session TEXT NOT NULL,
+    process TEXT NOT NULL,
+    state INTEGER NOT NULL,
+    started INTEGER NOT NULL,
+    ended INTEGER NOT NULL,
+    input_tokens INTEGER,
+    output_tokens INTEGER,
+    failed INTEGER NOT NULL,
+    card BLOB,
+    body BLOB NOT NULL
+);
+CREATE INDEX by_session ON records (session, started, kind, ended, input_tokens, output_tokens, failed);
+CREATE INDEX unfinished ON records (process) WHERE state IN ({UNSENT}, {OPEN});
+CREATE TABLE keys (
+    key INTEGER NOT NULL, started INTEGER NOT NULL, span TEXT NOT NULL, PRIMARY KEY (key, started, span)
+) WITHOUT ROWID;
+CREATE TABLE processes (id TEXT PRIMARY KEY, destination TEXT, style BLOB NOT NULL) WITHOUT ROWID;
+PRAGMA journal_mode = WAL;
+"""
+UNFINISHED = f"state IN ({UNSENT}, {OPEN})"
+"""SQLite uses the partial index only for a query that has its very condition."""
+
+decode_record = msgspec.json.Decoder(Record).decode
+decode_card = msgspec.msgpack.Decoder(Card).decode
+encode_card = msgspec.msgpack.Encoder().encode
+
+
+class StoreError(Exception):
+    """The store cannot be used. The message says why."""
+
+
+class NoStore(StoreError):
+    pass
+
+
+class Busy(StoreError):
+    """Another connection holds the lock."""
+
+
+class Unusable(StoreError):
+    """The file is damaged, or not ours to write. Trying again will not help."""
+
+
+def explain(folder: str, error: Exception) -> StoreError:
+    if isinstance(error, StoreError):
+        return error
+    cause = error.strerror if isinstance(error, OSError) and error.strerror else str(error)
+    if isinstance(error, sqlite3.OperationalError) and ("locked" in cause or "busy" in cause):
+        return Busy(f"the store in {folder} is locked by another program")
+    if type(error) is sqlite3.DatabaseError or isinstance(error, msgspec.DecodeError) or "no such" in cause:
+        return Unusable(
+            f"the store in {folder} is damaged ({cause}); it was left as it is. Move it away to start anew"
+        )
+    return StoreError(f"the store in {folder} cannot be used: {cause}")
+
+
+FAULTS = (StoreError, sqlite3.Error, OSError, msgspec.DecodeError)
+
+
+class Database:
+    """A pool of connections. Nobody waits for one: another is opened when none is free."""
+
+    def __init__(self, folder: str, *, create: bool, patience: float = 0) -> None:
+        """``patience`` is how long a statement waits for a lock, in seconds."""
+        self.folder = folder
+        self.path = os.path.join(folder, FILE_NAME)
+        self._create = create
+        self._patience = patience
+        self._idle: list[sqlite3.Connection] = []
+        self._lent: set[object] = set()
+        self._paused = False
+
+    @contextlib.contextmanager
+    def connection(self) -> Iterator[sqlite3.Connection]:
+        """Raises StoreError for whatever goes wrong with the file."""
+        loan = object()
+        self._lent.add(loan)
+        try:
+            while self._paused:
+                self._lent.discard(loan)
+                time.sleep(0.001)
+                self._lent.add(loan)
+            try:
+                connection = self._idle.pop()
+            except IndexError:
+                connection = self._connect()
+            try:
+                yield connection
+            finally:
+                if connection.in_transaction:
+                    connection.rollback()
+                if len(self._idle) < 8:
+                    self._idle.append(connection)
+                else:
+                    connection.close()
+        except FAULTS as error:
+            raise explain(self.folder, error) from error
+        finally:
+            self._lent.discard(loan)
+
+    def close(self) -> None:
+        """Close the idle connections. The next use opens one again."""
+        while self._idle:
+            with contextlib.suppress(IndexError, sqlite3.Error):
+                self._idle.pop().close()
+
+    def pause(self) -> None:
+        """Have no connection open until ``resume``: one that crosses a fork can corrupt the file."""
+        self._paused = True
+        give_up = time.monotonic() + 1
+        while self._lent and time.monotonic() < give_up:
+            time.sleep(0.001)
+        self.close()
+
+    def resume(self) -> None:
+        self._paused = False
+
+    def _connect(self) -> sqlite3.Connection:
+        try:
+            empty = os.stat(self.path).st_size == 0
+        except FileNotFoundError:
+            if not self._create:
+                raise NoStore(f"there is no store in {self.folder} yet") from None
+            self._create_file()
+            empty = False
+        if empty:
+            raise sqlite3.DatabaseError("the file is empty")
+        # Opening can meet the brief lock of a process that is closing the file.
+        connection = sqlite3.connect(
+            self.path, max(self._patience, 0.04), isolation_level=None, check_same_thread=False
+        )
+        try:
+            self._check_format(connection)
+            connection.execute("PRAGMA synchronous = NORMAL")
+            connection.execute("PRAGMA journal_size_limit = 16777216")
+            connection.execute(f"PRAGMA busy_timeout = {int(self._patience * 1000)}")
+            if not self._patience:  # A checkpoint waits for the disk, so it is left to a background thread.
+                connection.execute("PRAGMA wal_autocheckpoint = 0")
+        except BaseException:
+            connection.close()
+            raise
+        return connection
+
+    def _check_format(self, connection: sqlite3.Connection) -> None:
+        (version,) = connection.execute("PRAGMA user_version").fetchone()
+        if version > FORMAT_VERSION:
+            raise Unusable(
+                f"the store in {self.folder} has format {version}, from a newer lineage-otel; "
+                f"this one reads up to format {FORMAT_VERSION}. Upgrade lineage-otel, or use another folder"
+            )
+        if connection.execute("PRAGMA application_id").fetchone()[0] != APPLICATION_ID:
+            raise Unusable(f"{self.path} is not a lineage-otel store; it was left as it is")
+
+    def _create_file(self) -> None:
+        """Build it aside and link it into place, so that processes that start together see it whole."""
+        os.makedirs(self.folder, mode=0o700, exist_ok=True)
+        if not os.listdir(self.folder):
+            with contextlib.suppress(OSError):
+                os.chmod(self.folder, 0o700)
+        draft = f"{self.path}.{os.urandom(6).hex()}.new"
+        os.close(os.open(draft, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
+        try:
+            with contextlib.closing(sqlite3.connect(draft)) as connection:
+                connection.executescript(_SCHEMA)
+            try:
+                os.link(draft, self.path)
+            except OSError:  # Someone else was first, or the file system has no hard links.
+                if not os.path.exists(self.path):
+                    os.rename(draft, self.path)
+        finally:
+            with contextlib.suppress(FileNotFoundError):
+                os.remove(draft)

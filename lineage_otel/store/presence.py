@@ -1,0 +1,54 @@
+"""Is the process that wrote a record still there?
+
+Each process holds a lock on a file of its own. Unlike a process ID, that holds across containers that
+share the folder, and across a reboot.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+
+
+def _path(folder: str, process: str) -> str:
+    return os.path.join(folder, "processes", process)
+
+
+class Presence:
+    def __init__(self, folder: str, process: str) -> None:
+        self._path = _path(folder, process)
+        os.makedirs(os.path.dirname(self._path), mode=0o700, exist_ok=True)
+        self._descriptor = os.open(self._path, os.O_CREAT | os.O_RDWR, 0o600)
+        if sys.platform != "win32":
+            import fcntl
+
+            fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+    def disown(self) -> None:
+        """In a forked child, which must not keep its parent alive."""
+        os.close(self._descriptor)
+
+    def end(self) -> None:
+        os.close(self._descriptor)
+        with contextlib.suppress(OSError):
+            os.remove(self._path)
+
+
+def is_present(folder: str, process: str) -> bool:
+    path = _path(folder, process)
+    try:
+        if sys.platform != "win32":
+            import fcntl
+
+            with open(path, "rb") as file:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            with contextlib.suppress(OSError):
+                os.remove(path)
+        else:
+            os.remove(path)  # Windows refuses while the file is open.
+    except FileNotFoundError:
+        return False
+    except OSError:
+        return True
+    return False

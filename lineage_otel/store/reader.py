@@ -1,0 +1,116 @@
+"""Reads sessions back, for the CLI and the exports. It changes nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from msgspec import Struct
+
+from lineage_otel.cards import index_key
+from lineage_otel.records import Interception, Record, Run, call_key
+from lineage_otel.store.database import OPEN, Database, decode_record
+from lineage_otel.store.orphans import close_orphans
+from lineage_otel.store.presence import is_present
+
+_SUMMARY = """
+SELECT session, min(started), max(max(started, ended)), sum(kind = 'run'), sum(kind = 'interception'),
+    sum(kind = 'tool'), sum(failed AND kind != 'run'), total(input_tokens), total(output_tokens)
+FROM records INDEXED BY by_session GROUP BY session ORDER BY max(seq) DESC LIMIT ?"""
+_FIRST_RUN = "SELECT body FROM records WHERE session = ? AND kind = 'run' ORDER BY started LIMIT 1"
+
+
+class SessionSummary(Struct, kw_only=True):
+    id: str
+    start: int
+    end: int
+    prompt: str | None = None
+    agent: str | None = None
+    runs: int = 0
+    interceptions: int = 0
+    tools: int = 0
+    errors: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+
+
+class Reader:
+    """Every method raises StoreError if the store cannot be read."""
+
+    def __init__(self, folder: str) -> None:
+        self._database = Database(folder, create=False, patience=5)
+        self._select("SELECT 1")
+
+    def __enter__(self) -> Reader:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._database.close()
+
+    def sessions(self, limit: int | None = None) -> list[SessionSummary]:
+        """The sessions, starting with the one that was written to last."""
+        summaries = []
+        for row in self._select(_SUMMARY, -1 if limit is None else limit):
+            session, start, end, runs, interceptions, tools, errors, tokens_in, tokens_out = row
+            summary = SessionSummary(
+                id=session,
+                start=start,
+                end=end,
+                runs=runs,
+                interceptions=interceptions,
+                tools=tools,
+                errors=errors,
+                input_tokens=int(tokens_in),
+                output_tokens=int(tokens_out),
+            )
+            for run in self._records(_FIRST_RUN, session):
+                assert isinstance(run, Run)
+                summary.prompt, summary.agent = run.prompt, run.agent
+            summaries.append(summary)
+        return summaries
+
+    def count_sessions(self) -> int:
+        return int(self._select("SELECT count(DISTINCT session) FROM records")[0][0])
+
+    def find_sessions(self, prefix: str) -> list[str]:
+        """The session with exactly this ID, or else all whose ID starts with it."""
+        prefix = prefix.encode("utf-8", "replace").decode()
+        query = "SELECT DISTINCT session FROM records WHERE session >= ? AND session < ? ORDER BY session"
+        found = [session for (session,) in self._select(query, prefix, prefix + "\U0010ffff")]
+        return [prefix] if prefix in found else found
+
+    def records(self, session_id: str) -> list[Record]:
+        """A session's records by start time. Those that a dead process left open come back closed."""
+        query = "SELECT body, state, process FROM records WHERE session = ? ORDER BY started, seq"
+        with self._database.connection() as connection:
+            rows = connection.execute(query, (session_id,)).fetchall()
+            records: list[Record] = [decode_record(body) for body, _, _ in rows]
+        holders = {process for _, state, process in rows if state == OPEN}
+        dead = {process for process in holders if not is_present(self._database.folder, process)}
+        orphans = [r for r, (_, state, by) in zip(records, rows, strict=True) if state == OPEN and by in dead]
+        close_orphans(orphans, records)
+        return records
+
+    def record(self, span_id: str) -> Record | None:
+        return next(iter(self._records("SELECT body FROM records WHERE span = ?", span_id)), None)
+
+    def find_calls(self, id_or_key: str) -> list[tuple[Interception, int]]:
+        """The calls with this ID or call key, as issuer and position; latest first."""
+        text = id_or_key.encode("utf-8", "replace").decode()
+        query = "SELECT body FROM keys JOIN records USING (span) WHERE key = ? ORDER BY keys.started DESC"
+        keyed = self.record(text.rpartition(".")[0])
+        return [
+            (record, position)
+            for record in ([keyed] if keyed else self._records(query, index_key("id", text)))
+            if isinstance(record, Interception) and record.output
+            for position, call in enumerate(record.output.calls)
+            if text in (call.id, call_key(record.span_id, position), *call.aliases)
+        ]
+
+    def _records(self, query: str, *parameters: object) -> list[Record]:
+        with self._database.connection() as connection:
+            return [decode_record(body) for (body,) in connection.execute(query, parameters)]
+
+    def _select(self, query: str, *parameters: object) -> Sequence[Any]:
+        with self._database.connection() as connection:
+            return connection.execute(query, parameters).fetchall()
