@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 import click
 
+from lineage_otel.store.location import store_folder
+
 if TYPE_CHECKING:
     from lineage_otel.settings import Settings
     from lineage_otel.store.reader import Reader
 
+STORE_VARIABLE = "LINEAGE_OTEL_STORE"
 HOW_TO_START = "Record one with 'lineage-otel run COMMAND' or 'lineage-otel import FILE.har'."
 _CANDIDATES_SHOWN = 5
 
@@ -41,7 +45,8 @@ def reading(store: str | None) -> Iterator[Reader]:
     from lineage_otel.store.database import NoStore, StoreError
     from lineage_otel.store.reader import Reader
 
-    folder = settings_for(store).store
+    # Reading needs no other setting, and loading them all would double the time to start.
+    folder = store_folder(os.environ.get(STORE_VARIABLE, "").strip() if store is None else store)
     if folder is None:
         raise click.ClickException("the store is off. Name its folder with --store or LINEAGE_OTEL_STORE.")
     try:

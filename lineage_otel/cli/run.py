@@ -7,7 +7,7 @@ import os
 import click
 
 from lineage_otel.cli.launch import launch
-from lineage_otel.cli.options import store_option
+from lineage_otel.cli.options import STORE_VARIABLE, store_option
 
 
 @click.command("run", context_settings={"allow_interspersed_args": False})
@@ -19,5 +19,5 @@ def command(store: str | None, words: tuple[str, ...]) -> None:
     Everything after the first word of COMMAND belongs to the command. Its exit status becomes ours.
     """
     if store is not None:
-        os.environ["LINEAGE_OTEL_STORE"] = store
+        os.environ[STORE_VARIABLE] = store
     launch(list(words))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from itertools import islice
 
 from rich.cells import chop_cells
 
@@ -77,21 +76,26 @@ class Page:
     def paragraph(
         self, gutter: Gutter, label: Piece, text: str, style: str = "", limit: int | None = None
     ) -> None:
-        """Any text, wrapped beside a label. With a limit on its lines, its own line breaks are dropped."""
+        """Any text, wrapped beside a label. With a limit on its lines, blank ones are dropped."""
         indent = cells(label[0])
         room = max(self.room(gutter) - indent, _LEAST_ROOM // 2)
-        if limit is None:
-            rows = [row for line in text.split("\n") for row in _wrap(line.removesuffix("\r"), room)]
-        else:
-            start = text.lstrip()[: 8 * room * limit]
-            rows = list(islice(_wrap(" ".join(start.split()), room), limit + 1))
-            if len(rows) > limit:
-                rows[limit - 1 :] = [clip(rows[limit - 1] + " " + rows[limit] + "…", room)]
-            elif len(start) < len(text.lstrip()):
-                rows[-1] = clip(rows[-1] + "…", room)
+        rows = _all_rows(text, room) if limit is None else _first_rows(text.strip(), room, limit)
         for row in rows:
             self.line(gutter, label, (row, style))
             label = (" " * indent, "")
+
+
+def _all_rows(text: str, width: int) -> list[str]:
+    return [row for line in text.split("\n") for row in _wrap(line.removesuffix("\r"), width)]
+
+
+def _first_rows(text: str, width: int, limit: int) -> list[str]:
+    start = text[: 2 * width * limit]
+    rows = [row.rstrip() for row in _all_rows(start, width) if row.strip()]
+    if len(rows) > limit or len(start) < len(text):
+        rows = rows[:limit]
+        rows[-1] = clip(rows[-1] + "…", width)
+    return rows
 
 
 def _wrap(text: str, width: int) -> Iterator[str]:

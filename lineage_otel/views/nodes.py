@@ -54,8 +54,8 @@ def draw_run(page: Page, gutter: Gutter, run: RunView, more: bool, prompt_lines:
     page.facts(gutter, head, facts, below)
     if prompt := run.prompt:
         page.paragraph(below, (" Prompt  ", "bold"), prompt, limit=prompt_lines)
-    if record and record.error:
-        page.paragraph(below, (" ", ""), failure_text(record.error), BAD, limit=2)
+    if record and record.error and not (run.steps and run.steps[-1].record.error == record.error):
+        page.paragraph(below, (" ", ""), preview(failure_text(record.error)), BAD, limit=2)
 
 
 def draw_step(page: Page, gutter: Gutter, step: Step, more: bool) -> None:
@@ -80,14 +80,14 @@ def draw_step(page: Page, gutter: Gutter, step: Step, more: bool) -> None:
     below = gutter.under(more)
     page.facts(gutter, step_title(step), facts, below)
     if record.error:
-        page.paragraph(below, (" ", ""), failure_text(record.error), BAD, limit=2)
+        page.paragraph(below, (" ", ""), preview(failure_text(record.error)), BAD, limit=2)
     if record.unread:
         page.paragraph(below, (" not read: ", ODD), record.unread, limit=1)
     for answer in record.answers:
         if answer.call_key is None:
             _draw_unmatched(page, below, step, answer)
     if record.output and (said := record.output.text.strip()) and (record.issued or not record.succeeded):
-        page.paragraph(below, (" said ", DIM), said, "italic", limit=1)
+        page.paragraph(below, (" said ", DIM), preview(said), "italic", limit=1)
 
 
 def step_title(step: Step) -> Line:

@@ -121,6 +121,13 @@ def test_a_huge_id_is_whole_in_a_pipe_and_a_key_on_a_terminal():
     assert f"{step.span_id}.0 · pending" in drawn(draw_session, session_of(story), whole_ids=False)
 
 
+def test_an_answer_keeps_its_line_breaks_up_to_a_limit():
+    story = Story()
+    story.model(story.run("Go."), text="Sums:\r\n\r\n" + "\n".join(f"- {n}" for n in range(9)))
+    lines = drawn(draw_session, session_of(story)).partition("Answer")[2].split("\n\n")[0].splitlines()
+    assert [line.strip() for line in lines] == ["Sums:", "- 0", "- 1", "- 2", "- 3", "- 4…"]
+
+
 def test_a_partial_answer_names_its_calls():
     story = Story()
     run = story.run("Go.")
