@@ -89,9 +89,9 @@ def main():
     if min(*options.turns, options.rounds) < 1:
         parser.error("--turns and --rounds must be at least 1")
 
-    table = Table("Tracer", "Turns", "Bare CPU, ms/call", "Added CPU, ms/call", "OTLP kB", "kB/turn")
+    table = Table("Tracer", "Turns", "Bare ms", "Added ms", "OTLP kB", "kB/turn")
     table.caption = (
-        f"Median and range of {options.rounds} rounds. "
+        f"CPU per call: median and range of {options.rounds} rounds. "
         f"Python {platform.python_version()}, {platform.machine()}, {os.cpu_count()} cores."
     )
     with Provider(script, record=False) as provider, Receiver() as receiver, contextlib.ExitStack() as stack:

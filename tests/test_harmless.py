@@ -5,6 +5,7 @@ import gc
 import gzip
 import sqlite3
 import threading
+from pathlib import Path
 
 import httpx
 import httpx2
@@ -256,21 +257,30 @@ def test_a_reply_that_makes_no_sense_passes_through_and_gives_a_span(traced, hea
 
 
 @pytest.mark.internal_errors
-def test_a_failure_of_ours_is_logged_once_and_costs_only_telemetry(provider, caplog):
-    from opentelemetry.sdk.trace import SpanProcessor, TracerProvider
+@pytest.mark.parametrize(
+    "part",
+    [
+        "exchange.read_request",
+        "wire.reply.ReplyReader.feed",
+        "wire.reply.ReplyReader.finish",
+        "correlate.correlator.Correlator.begin",
+        "correlate.correlator.Correlator.finish",
+        "store.writer.Writer.write",
+        "otel.spans.SpanData",
+    ],
+)
+def test_a_failure_of_ours_is_logged_once_and_costs_only_telemetry(
+    provider, traced, monkeypatch, caplog, part
+):
+    def broken(*arguments, **options):
+        raise RuntimeError("broken")
 
-    class Broken(SpanProcessor):
-        def on_start(self, span, parent_context=None):
-            raise RuntimeError("broken")
-
-    tracer_provider = TracerProvider()
-    tracer_provider.add_span_processor(Broken())
-    lineage_otel.instrument(tracer_provider=tracer_provider)
+    monkeypatch.setattr(f"lineage_otel.{part}", broken)
     provider.script = by_step(weather_turns())
-    assert [ChatAgent(stream=stream).run() for stream in (False, True)] == ["Rome is warmer."] * 2
-    lineage_otel.uninstrument()
+    assert ChatAgent().run() == asyncio.run(ChatAgent(stream=True).arun()) == "Rome is warmer."
+    traced.finish()
     lines = [record.getMessage() for record in caplog.records if record.name == "lineage_otel"]
-    assert lines
+    assert any("internal error" in line for line in lines)
     assert len(lines) == len(set(lines))
 
 
@@ -310,7 +320,8 @@ def test_the_store_is_private_and_versioned(provider, traced, store_folder):
     ChatAgent().run()
     traced.finish()
     assert store_folder.stat().st_mode & 0o777 == 0o700
-    [path] = [path for path in store_folder.iterdir() if path.read_bytes().startswith(b"SQLite format 3")]
+    files = filter(Path.is_file, store_folder.iterdir())
+    [path] = [path for path in files if path.read_bytes().startswith(b"SQLite format 3")]
     database = sqlite3.connect(path)
     assert database.execute("PRAGMA user_version").fetchone()[0] >= 1
     database.close()

@@ -102,20 +102,30 @@ print(json.dumps([sys.path, sorted(heavy), threading.active_count(), "sitecustom
     assert not store_folder.exists()
 
 
-def test_the_users_own_sitecustomize_runs_once(provider, receiver, tmp_path):
-    (tmp_path / "sitecustomize.py").write_text("import httpx; print('customized'); MINE = 'mine'")
-    done = run_agent(
-        ONE_CALL + "import sitecustomize; print(sitecustomize.MINE)", env={"PYTHONPATH": tmp_path}
-    )
+@pytest.fixture
+def customized(tmp_path, monkeypatch):
+    """Runs a program with a sitecustomize of the user's, leaving out the launcher, which would run it too."""
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+
+    def python(sitecustomize, program, traced=True):
+        (tmp_path / "sitecustomize.py").write_text(sitecustomize)
+        return run([sys.executable, "-c", program], env=child_environment() if traced else None)
+
+    return python
+
+
+def test_the_users_own_sitecustomize_runs_once(provider, receiver, customized):
+    mine = "import httpx; print('customized'); MINE = 'mine'"
+    done = customized(mine, ONE_CALL + "import sitecustomize; print(sitecustomize.MINE)")
     assert (done.stdout, done.stderr) == ("customized\nmine\n", "")
     assert len(receiver.spans().interceptions) == 1
 
 
-def test_a_broken_sitecustomize_is_reported_as_python_does(provider, receiver, tmp_path):
-    (tmp_path / "sitecustomize.py").write_text("import a_module_that_is_missing")
-    bare = run([sys.executable, "-c", ""], env={"PYTHONPATH": tmp_path})
+def test_a_broken_sitecustomize_is_reported_as_python_does(provider, receiver, customized):
+    broken = "import a_module_that_is_missing"
+    bare = customized(broken, "", traced=False)
     assert "a_module_that_is_missing" in bare.stderr
-    assert run_agent(ONE_CALL, env={"PYTHONPATH": tmp_path}).stderr == bare.stderr
+    assert customized(broken, ONE_CALL).stderr == bare.stderr
     assert len(receiver.spans().interceptions) == 1
 
 
