@@ -98,10 +98,10 @@ def running() -> Recorder | None:
 def recorder() -> Recorder | None:
     """The recorder, started on first use; None when tracing is off."""
     global _recorder, _failed
-    if _recorder is None and active and not _failed:
+    if _recorder is None and active:
         with _lock, contained("starting"):
             if _recorder is None and active and not _failed:
-                _failed = True
+                _failed = True  # Until it has started, so that a failure is not tried on every call.
                 from lineage_otel import shutdown
                 from lineage_otel.recorder import start_recorder
 
