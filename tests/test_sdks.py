@@ -10,6 +10,7 @@ import httpx2
 import openai
 import pytest
 
+import lineage_otel
 from tests.support.agents import (
     MODEL,
     PROMPT,
@@ -264,6 +265,38 @@ def test_concurrent_conversations_never_mix_even_with_equal_ids(provider, traced
         assert_weather_trace(trace)
         name = trace.interceptions[0]["llm.input_messages.0.message.content"]
         assert all(f"for {name}" in tool["output.value"] for tool in trace.tools)
+
+
+def test_threads_that_make_their_first_calls_together_are_all_traced(provider, traced):
+    provider.script = lambda request: Turn("Hello.")
+    together = threading.Barrier(8, timeout=30)
+
+    def ask(number):
+        together.wait()
+        messages = [{"role": "user", "content": f"guest{number}"}]
+        client.post("/v1/chat/completions", json={"model": MODEL, "messages": messages})
+
+    with httpx.Client(base_url=provider.url) as client, ThreadPoolExecutor(8) as pool:
+        list(pool.map(ask, range(8)))
+    assert len(traced.spans().interceptions) == 8
+
+
+@pytest.mark.xfail(strict=True, reason="it is taken for an edited branch of the finished conversation")
+def test_a_conversation_first_seen_midway_is_not_linked_to_another_with_equal_ids(provider, traced):
+    provider.script = by_step(weather_turns())
+
+    def start_tracing(name, arguments):
+        if arguments["city"] == "Oslo":
+            lineage_otel.instrument()
+            ChatAgent().run("A question from someone else.")
+        return "fine"
+
+    lineage_otel.uninstrument()
+    ChatAgent(tool=start_tracing).run()
+    other, late = traced.finish().traces()
+    assert_weather_trace(other)
+    assert late.interceptions[0].linked("parent") == []
+    assert late.runs[0]["session.id"] != other.runs[0]["session.id"]
 
 
 def assert_nothing_dropped(spans):
