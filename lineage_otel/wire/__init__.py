@@ -5,29 +5,39 @@ Every HTTP request that the app makes passes through ``route``, so this module i
 
 from __future__ import annotations
 
-import re
-
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from lineage_otel.wire.base import Codec
 
+_ANY_MODEL = (":rawPredict", ":streamRawPredict", "/model/*/invoke", "/model/*/invoke-with-response-stream")
+"""Vertex and Bedrock pass each model's own format through these."""
+
 FORMATS = {
-    # name: (how the URL path ends, the module that defines CODEC)
-    "openai-chat": (r"/chat/completions|/serving-endpoints/[^/]+/invocations", "openai_chat"),
-    "openai-responses": (r"/responses", "openai_responses"),
-    "anthropic-messages": (r"/messages", "anthropic_messages"),
+    # name: (the ways in which the URL path ends, where * is anything; the module that defines CODEC)
+    "anthropic-messages": (("/messages", *_ANY_MODEL), "anthropic_messages"),
+    "openai-chat": (("/chat/completions", "/serving-endpoints/*/invocations", *_ANY_MODEL), "openai_chat"),
+    "openai-responses": (("/responses",), "openai_responses"),
+    "gemini": ((":generateContent", ":streamGenerateContent"), "gemini"),
+    "bedrock-converse": (("/model/*/converse", "/model/*/converse-stream"), "bedrock_converse"),
+    "ollama-chat": (("/api/chat",), "ollama_chat"),
 }
 
-_routes = [(name, re.compile(f"(?:{ending})/?$").search) for name, (ending, _) in FORMATS.items()]
+_ROUTES = [(name, *ending.rpartition("*")) for name, (endings, _) in FORMATS.items() for ending in endings]
+_ENDINGS = tuple({ending for *_, ending in _ROUTES})
 _codecs: dict[str, Codec] = {}
 
 
 def route(path: str) -> str | None:
     """Name the format that a URL path suggests. The body has the last word: see ``read_request``."""
-    for name, matches in _routes:
-        if matches(path):
-            return name
+    if path.rstrip("/").endswith(_ENDINGS) and (names := candidates(path)):
+        return names[0]
     return None
+
+
+def candidates(path: str) -> list[str]:
+    """Every format that uses a path, in the order in which to try them."""
+    path = path.rstrip("/")
+    return [name for name, start, _, ending in _ROUTES if path.endswith(ending) and start in path]
 
 
 def codec(name: str) -> Codec:

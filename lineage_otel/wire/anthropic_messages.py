@@ -1,4 +1,4 @@
-"""Anthropic's Messages API."""
+"""Anthropic's Messages API, also as Vertex and Bedrock serve it."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from itertools import groupby
 from typing import Any
 
 from lineage_otel.messages import Message, Part, ProviderCall, Reasoning, Reply, Request, Role, Usage
-from lineage_otel.wire import values
+from lineage_otel.wire import hosts, values
 from lineage_otel.wire.base import Assembler, Codec
 from lineage_otel.wire.values import Json, count, label, obj, objects, present, string
 
@@ -26,7 +26,13 @@ def describe(request: Request, path: str, members: Json) -> bool:
         request.parameters["thread"] = present({"type": label(thread.get("type"))})
     if session := _SESSION.search(string(obj(members.get("metadata")).get("user_id"))):
         request.session_id = request.session_id or session[1]
-    return isinstance(members.get("messages"), list) and ("model" in members or "max_tokens" in members)
+    if not isinstance(members.get("messages"), list):
+        return False
+    if hosts.is_pass_through(path):
+        hosts.read_path(request, path)
+        ours = "anthropic_version" in members or "claude" in (request.model or "")
+        return ours and request.model != "count-tokens"
+    return "model" in members or "max_tokens" in members
 
 
 def read_item(item: Any) -> list[Message]:
@@ -34,6 +40,8 @@ def read_item(item: Any) -> list[Message]:
         return []
     role = _ROLES.get(string(item.get("role")), "user")
     content = item.get("content")
+    if role == "assistant":  # A result in here is that of a tool which the provider ran.
+        return [_assistant(content)]
     messages: list[Message] = []
     for results, blocks in groupby(content if isinstance(content, list) else [content], _is_result):
         if results:
@@ -48,8 +56,20 @@ def read_system(system: Any) -> list[Message]:
     return [Message("system", parts)] if parts else []
 
 
+def _assistant(content: Any) -> Message:
+    blocks = content if isinstance(content, list) else [content]
+    # A summary is not part of the sentence that follows it.
+    cut = max(
+        (at + 1 for at, block in enumerate(blocks) if obj(block).get("type") == "compaction"), default=0
+    )
+    parts = _parts(blocks)
+    apart = len(_parts(blocks[:cut]))
+    return Message("assistant", values.join_texts(parts[:apart]) + values.join_texts(parts[apart:]))
+
+
 def _is_result(block: Any) -> bool:
-    return obj(block).get("type") == "tool_result"
+    get = obj(block).get
+    return get("type") == "tool_result" and not string(get("tool_use_id")).startswith("srvtoolu_")
 
 
 def _result(block: Json) -> Message:
@@ -188,7 +208,7 @@ class MessageAssembler(Assembler):
     def build(self, reply: Reply) -> None:
         if self._started or self._blocks:
             blocks = [block.joined() for block in self._blocks if block.start]
-            reply.message = Message("assistant", _parts(blocks))
+            reply.message = _assistant(blocks)
         reply.usage = _usage(self._usage)
         reply.paused = reply.finish_reason in ("pause_turn", "compaction")
 
@@ -212,7 +232,7 @@ class MessageAssembler(Assembler):
 CODEC = Codec(
     history="messages",
     system=("system",),
-    members=("thread",),
+    members=("thread", "anthropic_version"),
     usual_path="/v1/messages",
     describe=describe,
     read_item=read_item,

@@ -5,14 +5,17 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
-from msgspec import structs
+from msgspec import Raw, structs
 
 from lineage_otel import jsonio
 from lineage_otel.messages import Message, Reply, Request
 from lineage_otel.wire import framing
+from lineage_otel.wire.tools import read_tools
 from lineage_otel.wire.values import Json, failure, label
+
+T = TypeVar("T")
 
 
 class Assembler(ABC):
@@ -88,12 +91,23 @@ class Codec:
     tools: tuple[str, ...] = ("tools",)
     members: tuple[str, ...] = ()
     """Small members that ``describe`` needs, besides the model and the parameters."""
-    usual_path: str
+    usual_path: str | tuple[str, ...]
     """A path ending that marks a model call even when the body cannot be looked at."""
     describe: Callable[[Request, str, Json], bool]
     """Completes a request from its path and members. False means that it is no model call."""
     read_item: Callable[[Any], list[Message]]
     read_system: Callable[[Any], list[Message]]
+    read_tools: Callable[[Any], list[Json]] = read_tools
     assembler: Callable[[Request], Assembler]
     framer: Callable[[bytes, str, framing.Sink], framing.Framer | None] = framing.sniff
     """Chooses by a body's first bytes and content type. None means one JSON document."""
+
+
+def read_raw(read: Callable[[Any], list[T]], raw: Raw | bytes) -> list[T]:
+    try:
+        value = jsonio.loads(raw) if raw else None
+    except jsonio.TooDeep:
+        raise
+    except ValueError:  # Skimming lets through a few things that parsing refuses, such as huge integers.
+        return []
+    return read(value)

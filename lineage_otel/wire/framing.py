@@ -2,8 +2,15 @@
 
 from __future__ import annotations
 
+import binascii
+import re
+import struct
 from collections.abc import Callable
 from typing import Protocol
+
+from lineage_otel import jsonio
+from lineage_otel.wire.compression import Unreadable
+from lineage_otel.wire.values import failure
 
 Sink = Callable[[bytes, bytes], bool]
 """Takes a frame's name and data, and says whether the data was whole."""
@@ -12,6 +19,12 @@ SNIFF_BYTES = 12
 """How much of a body it takes to tell its framing."""
 
 _FIELDS = (b"data:", b"event:", b"id:", b"retry:", b":")
+_STRUCTURE = re.compile(rb'\\.?|["{}]', re.DOTALL)
+_PRELUDE = struct.Struct(">II4x")
+_CHECKSUM_BYTES = 4
+_HEADER_SIZES = {0: 0, 1: 0, 2: 1, 3: 2, 4: 4, 5: 8, 8: 8, 9: 16}
+"""By type. The other types, bytes and strings, state their size."""
+_CHUNK = re.compile(rb'"bytes"\s*:\s*"([^"]*)"')
 
 
 class Framer(Protocol):
@@ -22,6 +35,8 @@ class Framer(Protocol):
 
 def sniff(head: bytes, content_type: str, sink: Sink) -> Framer | None:
     """The bytes decide, as servers mislabel both streams and the errors that they send instead."""
+    if head.startswith(b"\0"):  # The top byte of a length that is under 16 MB.
+        return AwsEventStream(sink)
     if head.startswith(_FIELDS) or ("event-stream" in content_type and head[:1] not in b"{[<"):
         return ServerSentEvents(sink)
     return None
@@ -78,3 +93,94 @@ class ServerSentEvents:
         if len(lines) > 1 and not self._sink(self._name, b"\n".join(lines)):
             for line in lines[1:]:
                 self._sink(self._name, line)
+
+
+class JsonArray:
+    """Hands on each object of an array as soon as it closes."""
+
+    def __init__(self, sink: Sink) -> None:
+        self._sink = sink
+        self._buffer = bytearray()
+        self._depth = 0
+        self._quoted = False
+        self._held = b""
+        """A backslash whose other half is yet to come."""
+
+    def feed(self, chunk: bytes) -> None:
+        chunk, self._held = self._held + chunk, b""
+        start = 0
+        for match in _STRUCTURE.finditer(chunk):
+            token = match[0]
+            if token == b'"':
+                self._quoted = not self._quoted
+            elif token == b"\\":
+                chunk, self._held = chunk[:-1], token
+            elif token == b"{" and not self._quoted:
+                start = start if self._depth else match.start()
+                self._depth += 1
+            elif token == b"}" and self._depth and not self._quoted:
+                self._depth -= 1
+                if not self._depth:
+                    self._sink(b"", bytes(self._buffer) + chunk[start : match.end()])
+                    self._buffer.clear()
+        if self._depth:
+            self._buffer += chunk[start:]
+
+    def close(self) -> None:
+        pass
+
+
+class AwsEventStream:
+    """Amazon's binary frames. Checksums are left to the client, as scrubbed recordings fail them."""
+
+    def __init__(self, sink: Sink) -> None:
+        self._sink = sink
+        self._buffer = bytearray()
+
+    def feed(self, chunk: bytes) -> None:
+        buffer = self._buffer
+        buffer += chunk
+        while len(buffer) >= _PRELUDE.size:
+            size, header_bytes = _PRELUDE.unpack_from(buffer)
+            start, end = _PRELUDE.size + header_bytes, size - _CHECKSUM_BYTES
+            if start > end:
+                raise Unreadable("not a valid event stream")
+            if len(buffer) < size:
+                return
+            frame = bytes(buffer[:end])
+            del buffer[:size]
+            self._take(_headers(frame[_PRELUDE.size : start]), frame[start:])
+
+    def close(self) -> None:
+        pass
+
+    def _take(self, headers: dict[bytes, bytes], payload: bytes) -> None:
+        name = headers.get(b":event-type", b"")
+        if fault := headers.get(b":exception-type") or headers.get(b":error-code"):
+            text = (headers.get(b":error-message") or payload).decode(errors="replace")
+            try:
+                text = failure(jsonio.loads(text)).message
+            except ValueError:
+                text = text.strip()
+            self._sink(b"error", jsonio.encode({"type": fault.decode(errors="replace"), "message": text}))
+        elif name != b"chunk":
+            self._sink(name, payload)
+        elif wrapped := _CHUNK.search(payload):  # InvokeModel wraps the model's own events.
+            try:
+                event = binascii.a2b_base64(wrapped[1])
+            except ValueError:
+                return
+            self._sink(b"", event)
+
+
+def _headers(data: bytes) -> dict[bytes, bytes]:
+    headers = {}
+    at = 0
+    while at < len(data) and (typed := at + 1 + data[at]) < len(data):
+        name, at = data[at + 1 : typed], typed + 1
+        size = _HEADER_SIZES.get(data[typed])
+        if size is None:
+            size, at = int.from_bytes(data[at : at + 2], "big"), at + 2
+        headers[name] = data[at : at + size]
+        at += size
+    return headers

@@ -6,7 +6,7 @@ from lineage_otel import jsonio
 from lineage_otel.messages import Failure, Reply, Request
 from lineage_otel.wire import codec
 from lineage_otel.wire.compression import Decompressor, Unreadable
-from lineage_otel.wire.framing import SNIFF_BYTES, Framer
+from lineage_otel.wire.framing import SNIFF_BYTES, Framer, sniff
 from lineage_otel.wire.values import failure, objects
 
 _BOM = b"\xef\xbb\xbf"
@@ -93,8 +93,10 @@ class ReplyReader:
     def _sniff(self) -> None:
         self._sniffed = True
         head = bytes(self._body[:SNIFF_BYTES])
-        content_type = self._content_type if self._status < 300 else ""
-        self._framer = self._codec.framer(head, content_type, self._assembler.take_frame)
+        if self._status < 300:
+            self._framer = self._codec.framer(head, self._content_type, self._assembler.take_frame)
+        else:
+            self._framer = sniff(head, "", self._assembler.take_frame)
         self.streamed = self._framer is not None
         if self._framer is not None:
             body, self._body = bytes(self._body), bytearray()

@@ -3,21 +3,18 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
 from functools import cache, partial
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 from msgspec import Raw
 
 from lineage_otel import jsonio
 from lineage_otel.messages import Request
-from lineage_otel.wire import codec
+from lineage_otel.wire import candidates, codec
+from lineage_otel.wire.base import read_raw
 from lineage_otel.wire.compression import Decompressor, Unreadable
-from lineage_otel.wire.tools import read_tools
 from lineage_otel.wire.values import Json, label, obj
-
-T = TypeVar("T")
 
 # Only what is listed is recorded, as any other member could hold a credential or a message.
 PARAMETERS = frozenset(
@@ -42,7 +39,15 @@ _PEEK_BYTES = 65536
 
 def read_request(name: str, path: str, body: bytes, *, encoding: str = "", limit: int) -> Request | None:
     """Read a request whose path suggests the format ``name``. None means that it is no model call."""
-    skimmer = _skimmer(name)
+    request = _read(_skimmer(name), path, body, encoding, limit)
+    if request is None:
+        for other in candidates(path):
+            if other != name and (request := _read(_skimmer(other), path, body, encoding, limit)):
+                break
+    return request
+
+
+def _read(skimmer: _Skimmer, path: str, body: bytes, encoding: str, limit: int) -> Request | None:
     if encoding or len(body) > limit:
         pieces: list[bytes] = []
         try:
@@ -64,7 +69,7 @@ def read_request(name: str, path: str, body: bytes, *, encoding: str = "", limit
 class _Skimmer:
     def __init__(self, name: str) -> None:
         self._codec = wire = codec(name)
-        fields: list[tuple[str, Any, Any]] = [(wire.history, list[Raw] | str | None, None)]
+        fields: list[tuple[str, Any, Any]] = [(wire.history, list[Raw] | Json | str | None, None)]
         fields += [(member, Raw, None) for member in (*wire.system, *wire.tools)]
         fields += [(member, Any, None) for member in sorted({*PARAMETERS, *_COMMON, *wire.members})]
         self._names = [field[0] for field in fields]
@@ -72,9 +77,9 @@ class _Skimmer:
         self._request = partial(
             Request,
             format=name,
-            read_item=partial(_read_raw, wire.read_item),
-            read_system=partial(_read_raw, wire.read_system),
-            read_tools=partial(_read_raw, read_tools),
+            read_item=partial(read_raw, wire.read_item),
+            read_system=partial(read_raw, wire.read_system),
+            read_tools=partial(read_raw, wire.read_tools),
         )
 
     def read(self, path: str, body: bytes) -> Request | None:
@@ -89,7 +94,7 @@ class _Skimmer:
             model=label(members.get("model")),
             streamed=members.get("stream") is True,
             parameters={name: jsonio.clean(value) for name, value in members.items() if name in PARAMETERS},
-            items=[jsonio.encode(history)] if isinstance(history, str) else history,
+            items=[jsonio.encode(history)] if isinstance(history, (str, dict)) else history,
             system=_first(members, self._codec.system),
             tools=_first(members, self._codec.tools),
             session_id=_session_id(members),
@@ -105,22 +110,15 @@ class _Skimmer:
         signs = usual + history + bool(model or b'"role"' in ends)
         if signs < (2 if body else 1):
             return None
-        return self._request(
+        request: Request = self._request(
             model=model[1].decode() if model else None, streamed=bool(_STREAM.search(ends)), unread=why
         )
+        members: Json = {name: None for name in self._codec.members if f'"{name}"'.encode() in ends}
+        members.update({self._codec.history: [], "model": request.model})
+        return request if self._codec.describe(request, path, members) or usual else None
 
 
 _skimmer = cache(_Skimmer)
-
-
-def _read_raw(read: Callable[[Any], list[T]], raw: Raw | bytes) -> list[T]:
-    try:
-        value = jsonio.loads(raw) if raw else None
-    except jsonio.TooDeep:
-        raise
-    except ValueError:  # Skimming lets through a few things that parsing refuses, such as huge integers.
-        return []
-    return read(value)
 
 
 def _first(members: Json, names: tuple[str, ...]) -> Raw | bytes:

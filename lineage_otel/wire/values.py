@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import binascii
 import hashlib
+import re
 from collections.abc import Callable
+from itertools import groupby
 from typing import Any
 
 from lineage_otel import jsonio
@@ -15,6 +17,7 @@ Json = dict[str, Any]
 _MAX_ERROR_TEXT = 4000
 _MAX_ERROR_TYPE = 80
 _URL_SAFE = str.maketrans("-_", "+/")
+_WORD_START = re.compile(r"(?<=[a-z0-9])(?=[A-Z])")
 
 
 def obj(value: Any) -> Json:
@@ -47,6 +50,29 @@ def count(*candidates: Any) -> int | None:
 def present(value: Any) -> Json:
     """An object without its null members, to lay over an earlier version of itself."""
     return {key: item for key, item in obj(value).items() if item is not None}
+
+
+def snake_case(value: Any) -> Json:
+    """An object's members that are not null, under snake_case names. Their values stay as they are."""
+    return {_WORD_START.sub("_", key).lower(): item for key, item in present(value).items()}
+
+
+def standard_base64(text: str) -> str:
+    """One spelling for the same bytes, whichever alphabet and padding a client chose."""
+    text = text.translate(_URL_SAFE).rstrip("=")
+    return text + "=" * (-len(text) % 4)
+
+
+def join_texts(parts: list[Part]) -> list[Part]:
+    """Make one of adjacent texts: a model's prose is cut wherever a chunk or a citation ends."""
+    if len(parts) < 2:
+        return parts
+    joined: list[Part] = []
+    for _, group in groupby(parts, type):
+        run = list(group)
+        texts = [part.text for part in run if type(part) is Text]
+        joined += [Text("".join(texts))] if texts else run
+    return joined
 
 
 def text_parts(value: Any) -> list[Part]:

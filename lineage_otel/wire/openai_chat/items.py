@@ -38,7 +38,10 @@ def read_item(item: Any) -> list[Message]:
 def read_assistant(item: Json) -> Message:
     parts = _reasoning(item)
     parts += map(_executed_tool, objects(item.get("executed_tools")))
-    parts += values.content_parts(item.get("content"), _block)
+    content = item.get("content")
+    if isinstance(content, list):  # Mistral puts its citations in mid-sentence.
+        content = sorted(content, key=lambda block: obj(block).get("type") == "reference")
+    parts += values.join_texts(values.content_parts(content, _block))
     parts += values.text_parts(item.get("refusal"))
     parts += values.content_parts(objects(item.get("images")), _block)
     if audio := obj(item.get("audio")):

@@ -49,7 +49,7 @@ def read_item(item: Any) -> list[Message]:
     if not isinstance(item, dict):
         return []
     kind = string(item.get("type"))
-    if is_output(item) and item.get("execution") != "server" and kind != "program_output":
+    if is_output(item) and is_client_call({**item, "type": _call_type(kind)}):
         return [_result(item)]
     from_model = kind in _MODEL_ITEMS or kind.endswith(("_call", "_output"))
     # A reference stands for an item that the provider stored, which is as a rule the model's own.
@@ -59,6 +59,10 @@ def read_item(item: Any) -> list[Message]:
 
 def is_output(item: Json) -> bool:
     return string(item.get("type")).endswith("_output")
+
+
+def _call_type(output_type: str) -> str:
+    return output_type.removesuffix("_output").removesuffix("_call") + "_call"
 
 
 def is_client_call(item: Json) -> bool:
@@ -73,7 +77,8 @@ def is_client_call(item: Json) -> bool:
 def read_parts(item: Json) -> list[Part]:
     kind = string(item.get("type"))
     if kind == "message" or (not kind and "content" in item):
-        return values.content_parts(item.get("content"), _block)
+        parts = values.content_parts(item.get("content"), _block)
+        return values.join_texts(parts) if item.get("role", "assistant") == "assistant" else parts
     if kind == "reasoning":
         pieces = objects(item.get("content")) or objects(item.get("summary"))
         text = "\n\n".join(filter(None, (string(piece.get("text")) for piece in pieces)))

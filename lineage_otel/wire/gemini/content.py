@@ -1,0 +1,139 @@
+"""One turn's parts. A stream and its echo go through the same joiner, so they read the same."""
+
+from __future__ import annotations
+
+from functools import cache
+from itertools import groupby
+from typing import Any
+
+from lineage_otel import jsonio
+from lineage_otel.messages import Message, Native, Part, ProviderCall, Reasoning, Role, Text
+from lineage_otel.wire import values
+from lineage_otel.wire.gemini.calls import PartialCall
+from lineage_otel.wire.values import Json, label, obj, objects, present, snake_case, string
+
+FORMAT = "gemini"
+
+_ROLES: dict[str, Role] = {"model": "assistant", "assistant": "assistant", "system": "system"}
+
+
+@cache
+def _snake(name: str) -> str:
+    return next(iter(snake_case({name: True})))
+
+
+def member(holder: Any, name: str) -> Any:
+    """Look up a camelCase name in either spelling."""
+    found = obj(holder).get(name)
+    return obj(holder).get(_snake(name)) if found is None else found
+
+
+def listed(value: Any) -> list[Json]:
+    """Google takes a lone object wherever it expects a list."""
+    return [value] if isinstance(value, dict) else objects(value)
+
+
+def read_item(item: Any) -> list[Message]:
+    if isinstance(item, str):
+        return [Message("user", values.text_parts(item))]
+    if not isinstance(item, dict):
+        return []
+    role = _ROLES.get(string(item.get("role")).lower(), "user")
+    messages: list[Message] = []
+    for results, run in groupby(listed(item.get("parts")), lambda p: bool(member(p, "functionResponse"))):
+        if results:
+            messages += (_result(obj(member(part, "functionResponse"))) for part in run)
+            continue
+        joiner = PartJoiner()
+        for part in run:
+            joiner.take(part)
+        # Only the model makes calls, and the role is optional.
+        speaker: Role = "assistant" if joiner.calls else role
+        if parts := joiner.build(join=speaker == "assistant"):
+            messages.append(Message(speaker, parts))
+    return messages or [Message(role)]
+
+
+class PartJoiner:
+    def __init__(self) -> None:
+        self.calls: list[PartialCall] = []
+        self._parts: list[Json | PartialCall] = []
+
+    def take(self, part: Json) -> None:
+        piece = member(part, "functionCall")
+        if not isinstance(piece, dict):
+            self._parts.append(part)
+            return
+        piece = snake_case(piece)
+        call = next((call for call in reversed(self.calls) if call.is_continued_by(piece)), None)
+        if call is None:
+            if not label(piece.get("name")):
+                return
+            call = PartialCall(label(piece.get("id")), string(piece["name"]))
+            self.calls.append(call)
+            self._parts.append(call)
+        call.take(piece, string(member(part, "thoughtSignature")))
+
+    def build(self, join: bool = True) -> list[Part]:
+        parts: list[Part] = []
+        running: list[ProviderCall] = []
+        for thought, run in groupby(self._parts, _is_thought):
+            if thought:
+                parts += _reasoning(objects(list(run)))
+                continue
+            for part in run:
+                parts += [part.build()] if isinstance(part, PartialCall) else _part(part, running)
+        return values.join_texts(parts) if join else parts
+
+
+def _is_thought(part: Json | PartialCall) -> bool:
+    return obj(part).get("thought") is True and "text" in obj(part)
+
+
+def _reasoning(pieces: list[Json]) -> list[Part]:
+    text = "".join(string(piece["text"]) for piece in pieces)
+    signatures = [found for piece in pieces if (found := string(member(piece, "thoughtSignature")))]
+    if not signatures:
+        return [Reasoning(text)] if text else []
+    block = {"text": text, "thought": True, "thoughtSignature": values.standard_base64(signatures[-1])}
+    return [Reasoning(text, Native(FORMAT, block))]
+
+
+def _part(wire: Json, running: list[ProviderCall]) -> list[Part]:
+    """Read one part, putting the result of a tool that the provider ran on its call in ``running``."""
+    if text := string(wire.get("text")):
+        return [Text(text)]
+    part = snake_case(wire)
+    if (blob := snake_case(part.get("inline_data"))) and (data := string(blob.get("data"))):
+        return [values.inline_media(_media_type(blob), values.standard_base64(data))]
+    if (file := snake_case(part.get("file_data"))) and (url := string(file.get("file_uri"))):
+        return [values.linked_media(_media_type(file), url)]
+    if code := present(part.get("executable_code")):
+        running.append(ProviderCall(label(code.pop("id", None)), "code_execution", code))
+        return [running[-1]]
+    if tool := snake_case(part.get("tool_call")):
+        name = label(tool.get("tool_name")) or string(tool.get("tool_type")).lower() or "tool"
+        running.append(ProviderCall(label(tool.get("id")), name, tool.get("args", {})))
+        return [running[-1]]
+    if outcome := obj(part.get("code_execution_result") or part.get("tool_response")):
+        id = label(outcome.get("id"))
+        for at, ran in enumerate(running):
+            if id is None or ran.id in (id, None):
+                ran.result = outcome.get("output", outcome.get("response"))
+                ran.is_error = outcome.get("outcome") in ("OUTCOME_FAILED", "OUTCOME_DEADLINE_EXCEEDED")
+                del running[at]
+                return []
+    return [Native(FORMAT, wire)] if part.keys() - {"text", "thought", "thought_signature"} else []
+
+
+def _media_type(holder: Json) -> str:
+    return string(holder.get("mime_type")) or "application/octet-stream"
+
+
+def _result(result: Json) -> Message:
+    response = result.get("response")
+    parts = values.text_parts(response if isinstance(response, str | None) else jsonio.dumps(response))
+    for attachment in listed(result.get("parts")):
+        parts += _part(attachment, [])
+    failed = bool(obj(response).get("error"))
+    return Message("tool", parts, label(result.get("id")), label(result.get("name")), failed)
