@@ -46,7 +46,8 @@ class Issuer(Struct, tag="issuer", array_like=True):
     chain: int
     trail: int
     opening: int
-    last: int
+    recent: list[int]
+    """The gists of the last few input messages, latest first."""
     system: int
     tools: int
     continues: bool

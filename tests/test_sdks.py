@@ -281,7 +281,6 @@ def test_threads_that_make_their_first_calls_together_are_all_traced(provider, t
     assert len(traced.spans().interceptions) == 8
 
 
-@pytest.mark.xfail(strict=True, reason="it is taken for an edited branch of the finished conversation")
 def test_a_conversation_first_seen_midway_is_not_linked_to_another_with_equal_ids(provider, traced):
     provider.script = by_step(weather_turns())
 

@@ -117,7 +117,7 @@ class Correlator:
             chain=tail.chain,
             trail=tail.trail,
             opening=tail.opening,
-            last=tail.gist,
+            recent=tail.recent(),
             system=previous.system if previous and content.system is None else transcript.system_digest,
             tools=previous.tools if previous and content.tools is None else transcript.tools_digest,
             continues=previous is not None,

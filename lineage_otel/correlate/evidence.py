@@ -54,6 +54,11 @@ class Match(Struct):
     def key(self) -> str:
         return self.issuer.key(self.position)
 
+    @property
+    def beyond_content(self) -> bool:
+        """Whether more speaks for it than the call's name and arguments."""
+        return self.rank[0] > Tier.CONTENT
+
 
 class Tie:
     """Several issuers fit equally well."""
@@ -192,12 +197,20 @@ class Evidence:
                 if match := weighed[span_id][slot]:
                     matches.append(match)
             verdict = self._reconsider(self.choose(matches), matches)
-            if isinstance(verdict, Match) and verdict.rank[0] == Tier.CONTENT:
-                fully_seen = (c for cards in lists if len(cards) < CROWD for c in cards)
+            if isinstance(verdict, Match) and not self._needs_no_rival(verdict, turn):
+                fully_seen = (card for cards in lists[1:] if len(cards) < CROWD for card in cards)
                 if not any(card.span_id == verdict.issuer.span_id for card in fully_seen):
                     verdict = TIE
             verdicts.append(verdict)
         return verdicts
+
+    def _needs_no_rival(self, match: Match, turn: Turn) -> bool:
+        """Whether a match holds even though a crowded key may have hidden other candidates."""
+        if match.beyond_content:
+            return match.method == "id" or self.is_open(match)
+        assert match.first is not None
+        context = _shared_context(match.issuer, match.first) + 2 * (match.issuer.opening == turn.opening)
+        return context >= 4 and match.issuer.gist == turn.gist and self.is_open(match)
 
     def _reconsider(self, verdict: Verdict, matches: Iterable[Match]) -> Verdict:
         """A trimmed history that repeats a call looks just like a branch from the first time it was made."""
@@ -222,29 +235,35 @@ class Evidence:
         fit, first, echoes = _whole_echo(issuer, turn)
         session = self.session_rank(issuer)
         likeness = self._likeness(issuer, turn, fit)
-        matches: list[Match | None] = []
-        for echo, aligned in list(zip(echoes, _align(echoes, issuer.calls), strict=True))[-len(turn.calls) :]:
+        alignment = _align(echoes, issuer.calls)
+        found = len(alignment) - alignment.count(None)
+        same_opening = issuer.opening == turn.opening
+        matches: list[Match | None] = [None] * len(turn.calls)
+        for slot, (echo, aligned) in enumerate(zip(turn.calls, alignment[-len(turn.calls) :], strict=True)):
             if aligned is None:
-                matches.append(None)
                 continue
             match = Match(issuer, *aligned, fit, first)
             call = issuer.calls[match.position]
             tier = _tier(call, echo, fit)
             if tier is None or (session < 0 and tier < Tier.RANDOM_ID):
-                matches.append(None)
                 continue
             signed = bool(call.signature) and call.signature == echo.signature
             akin = call.has_id(echo.id) or related_ids(call.id, echo.id)
             own = akin and looks_random(echo.id or "")
+            # A reply can be echoed in part, or merged with another, but not both.
+            if not (signed or own) and found < min(len(echoes), len(issuer.calls)):
+                continue
             match.rank = (tier, session, signed, own, first is turn)
             if tier <= Tier.ID_AND_HISTORY:
                 is_open = self.is_open(match)
-                if not (is_open or signed or (tier == Tier.CONTENT and (akin or fit))):
-                    matches.append(None)
+                if not (
+                    is_open or signed or own or (tier == Tier.CONTENT and same_opening and (akin or fit))
+                ):
                     continue
-                match.rank += (issuer.opening == turn.opening, fit, is_open)
+                whole = found == len(echoes) == len(issuer.calls)
+                match.rank += (same_opening, is_open, whole, _shared_context(issuer, first))
             match.rank += (akin, *likeness)
-            matches.append(match)
+            matches[slot] = match
         return matches
 
     def by_id(self, call_id: str, name: str | None = None) -> Verdict:
@@ -276,11 +295,17 @@ def reply_keys(turn: Turn) -> list[int]:
 def _fit(issuer: Issuer, before: Turn) -> Fit:
     if before.trail == issuer.trail:
         return Fit.EXACT if before.chain == issuer.chain else Fit.APART_FROM_IDS
-    return Fit.LAST_MESSAGE if before.gist == issuer.last else Fit.NONE
+    return Fit.LAST_MESSAGE if before.gist in issuer.recent[:1] else Fit.NONE
+
+
+def _shared_context(issuer: Issuer, first: Turn) -> int:
+    """How many of the last few messages before an echo were the same in the issuer's request."""
+    assert first.before is not None
+    return sum(ours == theirs for ours, theirs in zip(first.before.recent(), issuer.recent, strict=False))
 
 
 def _whole_echo(issuer: Issuer, turn: Turn) -> tuple[Fit, Turn, tuple[CallCard, ...]]:
-    """Extend an echo back over earlier turns for as long as they could be more of the same reply."""
+    """Extend an echo back over earlier turns for as long as they could be the same reply, in order."""
     best = (Fit.NONE, turn, turn.calls)
     echoes: tuple[CallCard, ...] = ()
     for first in turn.backwards():
@@ -290,11 +315,16 @@ def _whole_echo(issuer: Issuer, turn: Turn) -> tuple[Fit, Turn, tuple[CallCard, 
         if first is not turn and (not first.calls or len(echoes) > len(issuer.calls)):
             break
         assert first.before is not None
-        if (fit := _fit(issuer, first.before)) > best[0]:
+        fit = _fit(issuer, first.before)
+        if fit > best[0] and (first is turn or all(map(_same_content, echoes, issuer.calls))):
             best = (fit, first, echoes)
         if fit >= Fit.APART_FROM_IDS or len(echoes) >= len(issuer.calls):
             break
     return best
+
+
+def _same_content(one: CallCard, other: CallCard) -> bool:
+    return one.name == other.name and one.arguments == other.arguments
 
 
 def _tier(call: CallCard, echo: CallCard, fit: Fit) -> Tier | None:

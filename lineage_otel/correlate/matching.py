@@ -88,16 +88,24 @@ def _follow_edits(evidence: Evidence, anchor: Match, unknown: list[Turn]) -> Mat
 
 
 def _window(evidence: Evidence, anchor: Match, first: Turn) -> int:
-    """Where a history is not the anchor's own, results before the anchor can be new too."""
+    """Where a history is not the anchor's own, earlier turns with calls that still wait count too."""
     start = first.position
-    if anchor.fit >= Fit.APART_FROM_IDS:
+    if anchor.fit > Fit.NONE or not first.calls:
         return start
+    claimed = {verdict.key for verdict in evidence.calls(first) if isinstance(verdict, Match)}
     for turn in islice(first.backwards(), 1, None):
         if turn.role != "assistant":
             continue
-        matches = [v for v in evidence.calls(turn) if isinstance(v, Match)] if turn.calls else []
-        if not any(match.issuer is anchor.issuer or evidence.is_open(match) for match in matches):
+        waiting = {
+            match.key
+            for match in (evidence.calls(turn) if turn.calls else [])
+            if isinstance(match, Match)
+            and match.key not in claimed
+            and (match.issuer is anchor.issuer or (match.beyond_content and evidence.is_open(match)))
+        }
+        if not waiting or len(waiting) < len(turn.calls):
             break
+        claimed |= waiting
         start = turn.position
     return start
 

@@ -11,6 +11,7 @@ The digests are part of the store format.
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import Any
 
 import msgspec
@@ -22,6 +23,7 @@ from lineage_otel.messages import Call, Media, Message, Native, Request, Text
 
 _PRIME = 2**61 - 1
 _FACTOR = 0x1F3D5B79A4C6E821
+_RECENT = 6
 _TURN_BYTES = 500
 """Roughly what one remembered turn takes."""
 _DISTINCTIVE_TEXT = 40
@@ -55,6 +57,9 @@ class Turn(Struct, gc=False):
         while turn.before is not None:
             yield turn
             turn = turn.before
+
+    def recent(self) -> list[int]:
+        return [turn.gist for turn in islice(self.backwards(), _RECENT)]
 
 
 EMPTY = Turn(None, -1, "")

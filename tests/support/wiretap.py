@@ -1,0 +1,79 @@
+"""Chat exchanges put straight through the codec and the correlator, with no HTTP and no store."""
+
+import itertools
+import json
+
+from lineage_otel.capture.taps import Outgoing
+from lineage_otel.correlate.correlator import Correlator
+from lineage_otel.correlate.origin import Origin
+from lineage_otel.exchange import begin_exchange
+from lineage_otel.records import Interception, Run, Tool
+from lineage_otel.settings import load_settings
+from lineage_otel.store.index import LocalIndex, MemoryIndex
+
+
+def user(text):
+    return {"role": "user", "content": text}
+
+
+def says(text):
+    return {"role": "assistant", "content": text}
+
+
+def call(call_id, name="weather", **arguments):
+    return {"id": call_id, "type": "function", "function": {"name": name, "arguments": json.dumps(arguments)}}
+
+
+def asks(*calls):
+    return {"role": "assistant", "tool_calls": list(calls)}
+
+
+def result(call_id, text="ok", **more):
+    return {"role": "tool", "tool_call_id": call_id, "content": text, **more}
+
+
+class Wiretap:
+    closed = False
+
+    def __init__(self):
+        self.settings = load_settings()
+        self.exchanges = set()
+        self.records = {}
+        self._memory = MemoryIndex(2**30, 1e9)
+        index = LocalIndex("test", self._memory, None)
+        self.correlator = Correlator(index, lambda *_: True, max_runs=10_000, max_bytes=2**30)
+        self._clock = itertools.count(10**18, 10**6)
+
+    def commit(self, entries):
+        for entry in entries:
+            if self._memory.add(entry) and not entry.record.open:
+                assert entry.record.span_id not in self.records
+                self.records[entry.record.span_id] = entry.record
+
+    def send(self, messages, reply=None, **origin):
+        """One exchange; without a reply it fails with status 500. Returns its record."""
+        body = json.dumps({"model": "m", "messages": messages}).encode()
+        outgoing = Outgoing("http://provider.test/v1/chat/completions", {}, body)
+        exchange = begin_exchange(self, outgoing, Origin(time=next(self._clock), **origin))
+        answer = {"choices": [{"message": reply, "finish_reason": "stop"}]} if reply else {"error": "down"}
+        exchange.respond(200 if reply else 500, {"content-type": "application/json"})
+        exchange.feed(json.dumps(answer).encode(), at=next(self._clock))
+        exchange.end_of_body(next(self._clock))
+        return next(r for r in reversed(self.records.values()) if isinstance(r, Interception))
+
+    @property
+    def tools(self):
+        return [record for record in self.records.values() if isinstance(record, Tool)]
+
+    @property
+    def runs(self):
+        self.commit(self.correlator.runs.close_all("exit", lambda run: True))
+        return [record for record in self.records.values() if isinstance(record, Run)]
+
+
+def parents(record):
+    return [link.span_id for link in record.linked("parent")]
+
+
+def keys(record):
+    return [answer.call_key for answer in record.answers]
