@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 HOOKS = (
     ("httpx", "taps.httpx"),
     ("httpx2", "taps.httpx"),
+    ("aiohttp", "taps.aiohttp"),
+    ("urllib3", "taps.urllib3"),
 )
 """A module of another project, and the module of ours whose ``install(module)`` hooks it."""
 

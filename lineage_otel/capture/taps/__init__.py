@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 from collections.abc import Awaitable, Callable, Mapping
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
@@ -33,6 +34,15 @@ def is_candidate(method: str, path: str) -> bool:
         return False
     outer = _outer.get()
     return outer is None or not outer.sending
+
+
+def peek(body: object, start: int | None = None) -> bytes | None:
+    """The bytes of a request body that is held in memory. Any other is the app's to read."""
+    if isinstance(body, io.BytesIO):
+        return body.getvalue()[body.tell() if start is None else start :]
+    if isinstance(body, str):
+        return body.encode(errors="replace")
+    return bytes(body) if isinstance(body, (bytes, bytearray, memoryview)) else None
 
 
 def _begin(describe: Callable[[], Outgoing | None]) -> Exchange | None:

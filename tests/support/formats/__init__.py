@@ -10,10 +10,24 @@ A module has:
 - ``stream(turn, reply_id, request)``: chunks of bytes, and ``stream_error(turn)``: one more.
 """
 
-from tests.support.formats import anthropic_messages, openai_chat, openai_responses
+from tests.support.formats import (
+    anthropic_bedrock,
+    anthropic_messages,
+    anthropic_vertex,
+    bedrock_converse,
+    gemini,
+    ollama,
+    openai_chat,
+    openai_responses,
+)
 
 FORMATS = [
+    anthropic_bedrock,
     anthropic_messages,
+    anthropic_vertex,
+    bedrock_converse,
+    gemini,
+    ollama,
     openai_chat,
     openai_responses,
 ]

@@ -1,0 +1,135 @@
+"""aiohttp, and with it aiobotocore.
+
+The tap is the innermost client middleware, so it sees each redirect and retry with its final URL and
+body. The reply is copied as it arrives in the response's buffer, which every way of reading draws on.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import functools
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+from lineage_otel.capture.patching import patch
+from lineage_otel.capture.taps import Outgoing, asend, is_candidate, peek
+from lineage_otel.guard import warn_once
+
+if TYPE_CHECKING:
+    from lineage_otel.exchange import Exchange
+
+_DECODED_BY_AIOHTTP = ("gzip", "deflate", "br", "zstd")
+
+
+def install(aiohttp: ModuleType) -> None:
+    has_middlewares = hasattr(aiohttp, "ClientMiddlewareType")
+    reader_type = _reader_type(aiohttp)
+
+    async def tap(decompresses: bool, request: Any, handler: Any) -> Any:
+        if not is_candidate(request.method, request.url.path):
+            return await handler(request)
+        watch = functools.partial(_watch, reader_type, decompresses)
+        return await asend(lambda: _describe(request), lambda: handler(request), watch)
+
+    def wrap(original: Any) -> Any:
+        async def traced(session: Any, method: str, str_or_url: Any, **options: Any) -> Any:
+            if has_middlewares and method.upper() == "POST":
+                ours = functools.partial(tap, _option(session, options, "auto_decompress"))
+                options["middlewares"] = (*(_option(session, options, "middlewares") or ()), ours)
+            elif is_candidate(method.upper(), str(str_or_url).partition("?")[0]):
+                warn_once("aiohttp", "model calls through aiohttp are only traced with aiohttp 3.12 or later")
+            return await original(session, method, str_or_url, **options)
+
+        return traced
+
+    patch(aiohttp.ClientSession, "_request", wrap)
+
+
+def _option(session: Any, options: dict[str, Any], name: str) -> Any:
+    value = options.get(name)
+    return getattr(session, f"_{name}", None) if value is None else value
+
+
+def _describe(request: Any) -> Outgoing | None:
+    payload = request.body  # One that is sent again, after a redirect, remembers where its file began.
+    body = peek(getattr(payload, "_value", payload), getattr(payload, "_start_position", None))
+    if body is None:
+        return None
+    headers = request.headers.copy()
+    if request.compress:  # That is done later, as the body is written.
+        headers.popall("content-encoding", None)
+    return Outgoing(str(request.url), headers, body)
+
+
+def _watch(reader_type: Any, decompresses: bool, response: Any, exchange: Exchange) -> None:
+    encoding = response.headers.get("content-encoding", "").lower()
+    decoded = decompresses and encoding in _DECODED_BY_AIOHTTP
+    exchange.respond(response.status, response.headers, decoded=decoded)
+    content = response.content
+    for chunk in getattr(content, "_buffer", ()):  # These came with the headers.
+        exchange.feed(chunk)
+    if content.is_eof():
+        exchange.end_of_body()
+    elif content.exception() is not None:
+        exchange.finish(content.exception())
+    else:
+        # The parser already holds this reader, and its slots leave no room for a hook or an attribute.
+        content.__class__ = reader_type
+        reader_type.exchanges[id(content)] = exchange
+        exchange.finish_with(response)
+
+
+def _reader_type(aiohttp: ModuleType) -> Any:
+    base: Any = aiohttp.StreamReader
+    by_reader: dict[int, Exchange] = {}
+
+    def settling(read: Any) -> Any:
+        # The wait comes first: a task that was cancelled after the read would lose its bytes.
+        @functools.wraps(read)
+        async def settled(reader: Any, *args: Any, **kwargs: Any) -> Any:
+            await by_reader[id(reader)].asettle()
+            return await read(reader, *args, **kwargs)
+
+        return settled
+
+    class StreamReader(base):  # type: ignore[misc]
+        __slots__ = ()
+        exchanges = by_reader
+
+        read = settling(base.read)
+        readany = settling(base.readany)
+        readchunk = settling(base.readchunk)
+        readuntil = settling(base.readuntil)
+
+        def feed_data(self, data: bytes, *args: Any, **kwargs: Any) -> Any:
+            if data:
+                by_reader[id(self)].feed(data)
+            return super().feed_data(data, *args, **kwargs)
+
+        def feed_eof(self) -> None:
+            by_reader[id(self)].end_of_body()
+            super().feed_eof()
+
+        def set_exception(self, exc: BaseException, *args: Any, **kwargs: Any) -> None:
+            closed_by_app = type(exc) is aiohttp.ClientConnectionError
+            by_reader[id(self)].finish(None if closed_by_app else exc)
+            super().set_exception(exc, *args, **kwargs)
+
+        async def _wait(self, func_name: str) -> None:
+            exchange = by_reader[id(self)]
+            try:
+                await super()._wait(func_name)
+            except asyncio.TimeoutError as error:  # After a cancellation, the app may well read on.
+                exchange.finish(error)
+                raise
+            known = self.exception()
+            await exchange.asettle()
+            if self.exception() is not known:  # It came while nobody was waiting to be told.
+                raise self.exception()
+
+        def __del__(self) -> None:
+            # Another finalizer of the same collection may yet close the response.
+            self.__class__ = base
+            by_reader.pop(id(self), None)
+
+    return StreamReader
