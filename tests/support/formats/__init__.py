@@ -16,17 +16,20 @@ from tests.support.formats import (
     anthropic_vertex,
     bedrock_converse,
     gemini,
+    mistral,
     ollama,
     openai_chat,
     openai_responses,
 )
 
+# The first that matches a request answers it.
 FORMATS = [
     anthropic_bedrock,
     anthropic_messages,
     anthropic_vertex,
     bedrock_converse,
     gemini,
+    mistral,
     ollama,
     openai_chat,
     openai_responses,
