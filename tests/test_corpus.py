@@ -19,7 +19,7 @@ def imported(path):
         return [record for session in sessions for record in reader.records(session)]
 
 
-@pytest.mark.parametrize("path", recordings("openai-chat", "openai-responses", "anthropic-messages"))
+@pytest.mark.parametrize("path", recordings())
 def test_a_recording_gives_the_expected_parents_calls_and_tokens(path):
     records = imported(path)
     steps = {int(r.source.rpartition("#")[2]): r for r in records if isinstance(r, Interception)}
