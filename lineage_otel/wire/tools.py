@@ -7,7 +7,9 @@ from typing import Any
 
 from lineage_otel.wire.values import Json, obj, objects, present, string
 
-_SECRET = re.compile(r"authoriz|^auth$|header|secret|password|credential|cookie|(token|key)$|^env$", re.I)
+_SECRET = re.compile(
+    r"authoriz|auth(_?config)?$|api_?key|header|secret|password|credential|cookie|(token|key)$|^env$", re.I
+)
 _ORIGIN = re.compile(r"(\w+://)(?:[^/?#]*@)?([^/?#]*)")
 _SCHEMAS = ("parameters", "input_schema", "output_schema")
 

@@ -116,11 +116,20 @@ def call(id: Any, name: Any, arguments: Any, kind: str = "function") -> Call:
     return Call(label(id), string(name), parsed, unparsed, kind)
 
 
-def inline_media(media_type: str, data: str) -> Media:
+def _decoded(data: str) -> bytes:
     try:
-        content = binascii.a2b_base64(data.translate(_URL_SAFE) + "==")
+        return binascii.a2b_base64(data.translate(_URL_SAFE) + "==")
     except ValueError:
-        content = data.encode()
+        return data.encode()
+
+
+def join_base64(pieces: list[str]) -> str:
+    """Each piece was encoded alone, with padding of its own."""
+    return binascii.b2a_base64(b"".join(map(_decoded, pieces)), newline=False).decode()
+
+
+def inline_media(media_type: str, data: str) -> Media:
+    content = _decoded(data)
     return Media(media_type, len(content), hashlib.sha256(content).hexdigest(), data)
 
 

@@ -72,6 +72,12 @@ def test_a_gemini_hosted_tool_loses_its_credentials():
     ]
 
 
+def test_a_vertex_data_source_loses_its_key():
+    source = {"apiSpec": "S", "authConfig": {"apiKeyConfig": {"apiKeyString": "k"}}, "apiAuth": {"x": "k"}}
+    found = request(GEMINI, contents=[], tools=[{"retrieval": {"externalApi": source}}])
+    assert found.read_tools(found.tools) == [{"type": "retrieval", "external_api": {"apiSpec": "S"}}]
+
+
 def test_a_gemini_echo_reads_as_the_reply_did():
     call = {"name": "f", "args": {"camelCase": 1}}
     parts = [{"text": "a"}, {"text": "b"}, {"functionCall": call, "thoughtSignature": "+/8="}]
@@ -133,6 +139,12 @@ def test_an_error_in_mid_stream_keeps_the_text(name, fault, kind):
 
 def test_a_broken_event_stream_says_so():
     assert read(INVOKE, [bytes(16)]).unread == "not a valid event stream"
+
+
+def test_bedrock_bytes_are_joined_as_bytes():
+    events = [{"contentBlockDelta": {"delta": {"reasoningContent": {"redactedContent": "YQ=="}}}}] * 2
+    (part,) = read(CONVERSE, [streams.frames(events)]).message.parts
+    assert part.signed.block == {"reasoningContent": {"redactedContent": "YWE="}}
 
 
 def test_bedrock_counts_cached_tokens_apart():

@@ -31,9 +31,9 @@ class _Block:
             content["content"] = [piece for delta in self.deltas for piece in objects(delta)]
         elif kind == "image":
             sources = [obj(delta.get("source")) for delta in objects(self.deltas)]
-            data = "".join(string(source.get("bytes")) for source in sources)
+            data = values.join_base64([string(source.get("bytes")) for source in sources])
             content["source"] = {"bytes": data} if data else next(iter(sources), {})
-        elif redacted := self._text("redactedContent"):
+        elif redacted := values.join_base64(self._pieces("redactedContent")):
             content["redactedContent"] = redacted
         else:
             text = {"text": self._text("text"), "signature": self._text("signature") or None}
@@ -41,7 +41,10 @@ class _Block:
         return {kind: content}
 
     def _text(self, member: str) -> str:
-        return "".join(string(delta.get(member)) for delta in objects(self.deltas))
+        return "".join(self._pieces(member))
+
+    def _pieces(self, member: str) -> list[str]:
+        return [string(delta.get(member)) for delta in objects(self.deltas)]
 
 
 class ConverseAssembler(Assembler):
