@@ -14,12 +14,40 @@ if TYPE_CHECKING:
     from lineage_otel.runtime import flush as flush
     from lineage_otel.runtime import instrument as instrument
     from lineage_otel.runtime import uninstrument as uninstrument
+    from lineage_otel.tools.api import ToolHandle as ToolHandle
+    from lineage_otel.tools.api import aexecute_tool as aexecute_tool
+    from lineage_otel.tools.api import annotate as annotate
+    from lineage_otel.tools.api import execute_tool as execute_tool
+    from lineage_otel.tools.api import mark as mark
+    from lineage_otel.tools.api import start_tool as start_tool
+    from lineage_otel.tools.api import tool as tool
+    from lineage_otel.tools.contract import HookError as HookError
+    from lineage_otel.tools.contract import ToolDenied as ToolDenied
+    from lineage_otel.tools.contract import ToolExecutionContext as ToolExecutionContext
+    from lineage_otel.tools.contract import ToolResult as ToolResult
+    from lineage_otel.tools.intercepts import add_intercept as add_intercept
+    from lineage_otel.tools.intercepts import intercepting as intercepting
+    from lineage_otel.tools.intercepts import remove_intercept as remove_intercept
 
 _HOMES = {
     "flush": "runtime",
     "instrument": "runtime",
     "session": "ambient",
     "uninstrument": "runtime",
+    "ToolHandle": "tools.api",
+    "aexecute_tool": "tools.api",
+    "annotate": "tools.api",
+    "execute_tool": "tools.api",
+    "mark": "tools.api",
+    "start_tool": "tools.api",
+    "tool": "tools.api",
+    "HookError": "tools.contract",
+    "ToolDenied": "tools.contract",
+    "ToolExecutionContext": "tools.contract",
+    "ToolResult": "tools.contract",
+    "add_intercept": "tools.intercepts",
+    "intercepting": "tools.intercepts",
+    "remove_intercept": "tools.intercepts",
 }
 __all__ = list(_HOMES)
 

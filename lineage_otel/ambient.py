@@ -1,32 +1,58 @@
-"""What the surrounding code says about a model call: its session, and the tool that it is made in."""
+"""What the surrounding code says about a model call or a tool: its session, conversation and policies."""
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Iterator
+import functools
+import inspect
+from collections.abc import Callable
 from contextvars import ContextVar
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
 
 from lineage_otel import runtime
 from lineage_otel.guard import contained
 
 if TYPE_CHECKING:
-    from lineage_otel.records import Tool
+    from lineage_otel.records import Run, Tool
+    from lineage_otel.tools.execution import Execution
+    from lineage_otel.tools.intercepts import Registration
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+_RECENT_RUNS = 8
+
+
+class Ambient(NamedTuple):
+    scope: Scope | None = None
+    execution: Execution | None = None
+    runs: tuple[Run, ...] = ()
+    """Those whose model calls were made in this context lately."""
+    intercepts: tuple[Registration, ...] = ()
+    borrowed: bool = False
+    """This is how things stood when the thread was started. It may be doing other work by now."""
+
+
+_NOTHING = Ambient()
+state: ContextVar[Ambient] = ContextVar("lineage_otel", default=_NOTHING)
+
+
+def change(**fields: Any) -> None:
+    state.set(state.get()._replace(**fields))
 
 
 class Scope:
-    """A ``session()`` block or a framework's run. Runs that start in it close when it ends."""
+    """A ``session()`` block or a framework's run. Runs that start in it close when it ends.
 
-    __slots__ = ("agent", "ended", "outer", "session_id", "tool", "user")
+    Use it as a context manager, or call ``enter``, ``leave`` and ``end`` where the work outlives the call.
+    """
 
-    def __init__(
-        self, session_id: str | None = None, user: str | None = None, agent: str | None = None
-    ) -> None:
+    __slots__ = ("agent", "ended", "outer", "runs", "session_id", "tool", "user")
+
+    def __init__(self, session_id: object = None, user: object = None, agent: object = None) -> None:
         self.outer = outer = current_scope()
         self.tool = current_tool()
-        self.session_id: str | None = session_id or (outer.session_id if outer else None)
-        self.user: str | None = user or (outer.user if outer else None)
-        self.agent: str | None = agent
+        self.session_id: str | None = _label(session_id) or (outer.session_id if outer else None)
+        self.user: str | None = _label(user) or (outer.user if outer else None)
+        self.agent = _label(agent)
+        self.runs: tuple[Run, ...] = ()
         self.ended = False
 
     def agent_in(self, tool: Tool | None) -> str | None:
@@ -35,46 +61,103 @@ class Scope:
             return None
         return (self.outer and self.outer.agent_in(tool)) or self.agent
 
+    def enter(self) -> None:
+        if runtime.active:
+            follow_threads()
+        change(scope=self)
+
+    def leave(self) -> None:
+        if state.get().scope is self:  # A generator can be closed in another context.
+            change(scope=self.outer)
+
     def end(self) -> None:
         self.ended = True
         if (recorder := runtime.running()) is not None:
             with contained("closing a run"):
                 recorder.end_scope(self)
 
+    def __enter__(self) -> None:
+        self.enter()
 
-scope: ContextVar[Scope | None] = ContextVar("lineage_otel.scope", default=None)
+    def __exit__(self, *_: object) -> None:
+        self.leave()
+        self.end()
+
+
+def follow_threads() -> None:
+    from lineage_otel.capture import threads
+
+    threads.install()
 
 
 def current_scope() -> Scope | None:
-    found = scope.get()
+    found = state.get().scope
     while found is not None and found.ended:  # A task can outlive the block that it was started in.
         found = found.outer
     return found
 
 
+def current_execution() -> Execution | None:
+    found = state.get().execution
+    while found is not None and found.ended:
+        found = found.outer
+    return found
+
+
 def current_tool() -> Tool | None:
-    return None
+    found = current_execution()
+    return found.owner if found else None
 
 
-@contextlib.contextmanager
-def session(
-    session_id: str | None = None, *, user: str | None = None, agent: str | None = None
-) -> Iterator[None]:
-    """Put the model calls made in this block in a session, and close their runs when it ends.
+def note_run(run: Run) -> None:
+    """A model call of this run is made here, so a tool that runs here next may be one of its calls."""
+    runs = state.get().runs
+    if not runs or runs[0] is not run:
+        change(runs=_with_latest(runs, run))
+    if (scope := current_scope()) is not None:
+        scope.runs = _with_latest(scope.runs, run)
+
+
+def _with_latest(runs: tuple[Run, ...], run: Run) -> tuple[Run, ...]:
+    return (run, *[other for other in runs if other.span_id != run.span_id][: _RECENT_RUNS - 1])
+
+
+class session:
+    """Put the model calls made in a block or a function in a session, and close their runs when it ends.
 
     Args:
         session_id: What viewers group by. Without it, that of an enclosing block holds, or one is derived.
         user: Goes out as ``user.id``.
         agent: Names the ``invoke_agent`` spans.
     """
-    block = Scope(_label(session_id), _label(user), _label(agent))
-    token = scope.set(block)
-    try:
-        yield
-    finally:
-        with contextlib.suppress(ValueError):  # A generator can be closed in another context.
-            scope.reset(token)
-        block.end()
+
+    def __init__(
+        self, session_id: str | None = None, *, user: str | None = None, agent: str | None = None
+    ) -> None:
+        self._names = (session_id, user, agent)
+        self._open: list[Scope] = []
+
+    def __enter__(self) -> None:
+        self._open.append(Scope(*self._names))
+        self._open[-1].enter()
+
+    def __exit__(self, *_: object) -> None:
+        scope = state.get().scope
+        scope = scope if scope is not None and scope in self._open else self._open[-1]
+        self._open.remove(scope)
+        scope.__exit__()
+
+    def __call__(self, function: Function) -> Function:
+        def within(*args: Any, **kwargs: Any) -> Any:
+            with Scope(*self._names):
+                return function(*args, **kwargs)
+
+        async def async_within(*args: Any, **kwargs: Any) -> Any:
+            with Scope(*self._names):
+                return await function(*args, **kwargs)
+
+        wrapper = async_within if inspect.iscoroutinefunction(function) else within
+        return cast(Function, functools.wraps(function)(wrapper))
 
 
 def _label(value: object) -> str | None:

@@ -23,7 +23,7 @@ from lineage_otel.jsonio import TooDeep, clean_text
 from lineage_otel.messages import Failure, Reply, Request
 from lineage_otel.privacy import scrub
 from lineage_otel.providers import provider_name
-from lineage_otel.shutdown import CRITICAL, inside
+from lineage_otel.reentry import CRITICAL, is_inside
 from lineage_otel.wire.reply import ReplyReader
 from lineage_otel.wire.request import read_request
 
@@ -84,6 +84,7 @@ class Exchange:
         self._flights = [flight]
         """Emptied by whoever finishes first."""
         self._record = flight.record
+        self.run = flight.run.head
         self._sent = (outgoing.url, outgoing.headers)
         self._reader: ReplyReader | None = None
         self._remaining: int | None = None
@@ -145,7 +146,7 @@ class Exchange:
         """The body has ended, or the app has let go of it."""
         if not self._flights or self._sink.closed:
             return
-        if getattr(inside, "depth", 0):
+        if is_inside():
             self._sink.later(self.finish)  # The garbage collector has interrupted the recorder.
             return
         with contained("recording a reply"), CRITICAL:

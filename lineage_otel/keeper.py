@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from lineage_otel.guard import contained
-from lineage_otel.shutdown import CRITICAL
+from lineage_otel.reentry import CRITICAL
 from lineage_otel.store.database import StoreError
 
 if TYPE_CHECKING:

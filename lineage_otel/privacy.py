@@ -26,9 +26,9 @@ _FLAGS = {
     "LLM_INVOCATION_PARAMETERS": ("parameters",),
     "LLM_TOOLS": ("tools",),
 }
-_URL = re.compile(r"(\bhttps?://)(?:[^/\s@]*@)?([^/\s?#'\"]+)[^\s'\"]*|(\burl: )/\S*")
+_URL = re.compile(r"(\bhttps?://|\burl: )(?:[^/\s@]*@)?([^\s?#'\"]*)(?:[?#][^\s'\"]*)?")
 _KEY = re.compile(r"\b(?:sk-|AIza|gsk_|xai-|hf_|AKIA|ASIA|Bearer\s+)[\w*.~+/=-]{8,}")
-_MAX_ERROR = 4096
+_MAX_ERROR = 65_536
 
 
 def hidden_by_flags() -> frozenset[str]:
@@ -42,11 +42,11 @@ def hidden_by_flags() -> frozenset[str]:
 
 
 def scrub(failure: Failure, secrets: Iterable[str]) -> Failure:
-    """Error texts quote URLs and keys. Keep the host alone, and nothing that the request had in secret."""
+    """Error texts quote URLs and keys. Drop a URL's login and query, and whatever looks or is secret."""
     kind, text = failure.type, failure.message
     for secret in sorted(secrets, key=len, reverse=True):
         kind, text = kind.replace(secret, REDACTED), text.replace(secret, REDACTED)
-    text = _URL.sub(lambda url: f"{url[1]}{url[2]}" if url[1] else url[3] + REDACTED, text[:_MAX_ERROR])
+    text = _URL.sub(r"\1\2", text[:_MAX_ERROR])
     return Failure(kind[:128], _KEY.sub(REDACTED, text))
 
 

@@ -7,7 +7,9 @@ import time
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
+from lineage_otel import ambient
 from lineage_otel.cards import Entry
+from lineage_otel.correlate.claims import Claims
 from lineage_otel.correlate.correlator import Correlator
 from lineage_otel.correlate.origin import Origin
 from lineage_otel.exchange import Exchange, begin_exchange
@@ -17,8 +19,8 @@ from lineage_otel.keeper import Keeper
 from lineage_otel.otel.delivery import Delivery
 from lineage_otel.otel.style import span_style
 from lineage_otel.privacy import EVERYTHING, conceal
+from lineage_otel.reentry import CRITICAL, is_inside
 from lineage_otel.settings import Settings, load_settings
-from lineage_otel.shutdown import CRITICAL
 from lineage_otel.store.database import Database
 from lineage_otel.store.index import LocalIndex, MemoryIndex
 from lineage_otel.store.writer import Write, Writer
@@ -35,6 +37,7 @@ def start_recorder(options: Mapping[str, Any], inherited: MemoryIndex | None) ->
     providers = arguments.pop("tracer_provider", None), arguments.pop("meter_provider", None)
     recorder = Recorder(load_settings(arguments, lenient=True), *providers, memory=inherited)
     recorder.keeper.start()
+    ambient.follow_threads()
     return recorder
 
 
@@ -50,6 +53,8 @@ class Recorder:
         self.settings = settings
         self.closed = False
         self.exchanges: set[Exchange] = set()
+        self.running_tools: dict[object, Callable[[], None]] = {}
+        """Each with the way to end it as interrupted."""
         self.process = os.urandom(8).hex()
         self._share = settings.max_memory_bytes // 4
         """For each of the index, the correlator, the store's backlog and the queue of spans."""
@@ -72,13 +77,17 @@ class Recorder:
             max_bytes=self._share,
             whole_history=settings.content == "full",
         )
+        self.claims = Claims(self.correlator)
         self.keeper = Keeper(self)
 
     def begin(self, outgoing: Outgoing, origin: Origin | None = None) -> Exchange | None:
         """Start an interception, or return None if the request is no model call."""
         if self.closed:
             return None
-        return begin_exchange(self, outgoing, origin or here("LLM", self.delivery.app_provider()))
+        exchange = begin_exchange(self, outgoing, origin or here("LLM", self.delivery.app_provider()))
+        if exchange is not None and origin is None:
+            ambient.note_run(exchange.run)
+        return exchange
 
     def commit(self, entries: list[Entry]) -> Receipt | None:
         """File, store and then deliver records. There is a receipt if the store has yet to take them."""
@@ -119,10 +128,17 @@ class Recorder:
         """Safe to call from a finalizer."""
         self.keeper.defer(work)
 
+    def safely(self, work: Callable[[], None]) -> None:
+        """Do it now, unless the garbage collector has called us from inside the recorder."""
+        self.later(work) if is_inside() else work()
+
     def end_scope(self, scope: object) -> None:
-        self.keeper.run_deferred()
-        with CRITICAL:
-            self.commit(self.correlator.runs.close_all("scope_ended", lambda run: run.scope is scope))
+        def close_runs() -> None:
+            self.keeper.run_deferred()
+            with CRITICAL:
+                self.commit(self.correlator.runs.close_all("scope_ended", lambda run: run.scope is scope))
+
+        self.safely(close_runs)
 
     def flush(self, timeout: float) -> bool:
         deadline = time.monotonic() + timeout
@@ -147,6 +163,8 @@ class Recorder:
         deadline = time.monotonic() + self.settings.exit_seconds
         for exchange in list(self.exchanges):
             exchange.finish()
+        for interrupt in list(self.running_tools.values()):
+            interrupt()
         with contained("closing the open runs"), CRITICAL:
             self.commit(self.correlator.runs.close_all("exit", lambda run: True))
         self.keeper.stop()

@@ -161,6 +161,8 @@ class Tool(Span, tag="tool", kw_only=True, omit_defaults=True):
     original_arguments: Any = None
     answered_by: str | None = None
     marks: list[Mark] = []
+    inner: bool = False
+    """Only a server's side of an execution. The parent span is the tool span, and this a plain child."""
 
 
 class Run(Span, tag="run", kw_only=True, omit_defaults=True):

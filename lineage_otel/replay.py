@@ -69,6 +69,9 @@ class Replay:
         except ValueError:
             return None
         if not entry.request_body:
+            self.problems.append(
+                f"{self._name}: entry {entry.index} is skipped: its request body was not saved"
+            )
             return None
         # Recorders differ in whether they keep a request compressed, and the reader has undone it.
         headers = {name: value for name, value in entry.request_headers.items() if name != "content-encoding"}

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import _thread
+import atexit
 import os
+import sys
 
 from lineage_otel.guard import contained
 
@@ -18,11 +20,12 @@ if TYPE_CHECKING:
     from lineage_otel.store.index import MemoryIndex
 
 active = False
+forked = False
 _options: dict[str, Any] = {}
 _recorder: Recorder | None = None
 _inherited: MemoryIndex | None = None
 _failed = False
-_lock = _thread.RLock()
+lock = _thread.RLock()
 _process_hooks = False
 
 
@@ -48,10 +51,10 @@ def instrument(
 
         load_settings(settings, lenient=True)
     given = {"tracer_provider": tracer_provider, "meter_provider": meter_provider, **settings}
-    with _lock:
+    with lock:
         options = {**_options, **{name: value for name, value in given.items() if value is not None}}
         if options != _options:
-            _stop()
+            stop()
         _options, _failed = options, False
         if not active:
             from lineage_otel.capture import install
@@ -60,6 +63,7 @@ def instrument(
             install()
         if not _process_hooks:
             _process_hooks = True
+            atexit.register(stop)  # For a recorder that starts in another exit handler.
             if hasattr(os, "register_at_fork"):
                 os.register_at_fork(
                     before=_before_fork, after_in_parent=_after_fork, after_in_child=_in_child
@@ -69,12 +73,13 @@ def instrument(
 def uninstrument() -> None:
     """Close the open runs, flush, and remove our hooks."""
     global active, _options, _inherited
-    with _lock:
+    with lock:
         active, _options, _inherited = False, {}, None
-        from lineage_otel.capture.patching import undo_all
+        from lineage_otel.capture import uninstall
 
-        undo_all()
-        _stop()
+        uninstall()
+        stop()
+        _release_sigterm()
 
 
 def flush(timeout: float = 10) -> bool:
@@ -99,27 +104,35 @@ def recorder() -> Recorder | None:
     """The recorder, started on first use; None when tracing is off."""
     global _recorder, _failed
     if _recorder is None and active:
-        with _lock, contained("starting"):
+        with lock, contained("starting"):
             if _recorder is None and active and not _failed:
                 _failed = True  # Until it has started, so that a failure is not tried on every call.
                 from lineage_otel import shutdown
                 from lineage_otel.recorder import start_recorder
 
                 _recorder, _failed = start_recorder(_options, _inherited), False
-                shutdown.watch(_stop)
+                _recorder.delivery.when_on(lambda: shutdown.watch(sigterm=True))
+                shutdown.watch(sigterm=False)
     return _recorder
 
 
-def _stop() -> None:
+def stop() -> None:
+    """Close the recorder. Whoever else wants to end the process waits here until that is done."""
     global _recorder
-    stopping, _recorder = _recorder, None
-    if stopping is not None:
-        with contained("shutting down"):
-            stopping.close()
+    with lock:
+        stopping, _recorder = _recorder, None
+        if stopping is not None:
+            with contained("shutting down"):
+                stopping.close()
+
+
+def _release_sigterm() -> None:
+    if (shutdown := sys.modules.get("lineage_otel.shutdown")) is not None:
+        shutdown.release_sigterm()
 
 
 def _before_fork() -> None:
-    _lock.acquire()
+    lock.acquire()
     if _recorder is not None:
         _recorder.before_fork()
 
@@ -127,17 +140,15 @@ def _before_fork() -> None:
 def _after_fork() -> None:
     if _recorder is not None:
         _recorder.after_fork()
-    _lock.release()
+    lock.release()
 
 
 def _in_child() -> None:
     """The parent's runs and queues stay the parent's. Only what it knows of calls is kept."""
-    global _recorder, _inherited, _lock
-    _lock = _thread.RLock()
+    global _recorder, _inherited, lock, forked
+    lock, forked = _thread.RLock(), True
     with contained("forking"):
-        from lineage_otel import shutdown
-
-        shutdown.forked = True
+        _release_sigterm()
         parents, _recorder = _recorder, None
         if parents is not None:
             _inherited = parents.abandon()

@@ -4,79 +4,90 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import faulthandler
 import os
 import signal
+import socket
 import sys
 import threading
-from collections.abc import Callable
-from types import FrameType
 from typing import NoReturn
 
-forked = False
-inside = threading.local()
-"""``inside.depth`` is above 0 while a thread is in the recorder, where it may hold our locks."""
+from lineage_otel import runtime
+from lineage_otel.reentry import is_inside
 
-_stop: Callable[[], None] | None = None
 _real_exit = os._exit
+_sigterm_pipe: tuple[socket.socket, socket.socket] | None = None
 
 
-def watch(stop: Callable[[], None]) -> None:
-    global _stop, _real_exit
-    _stop = stop
-    # Registered last, so that it runs before the exit handler of the app's tracer provider.
+def watch(*, sigterm: bool) -> None:
+    """Call it again once the app has a tracer provider, so that we finish before that shuts down."""
+    global _real_exit
     atexit.unregister(_finish)
     atexit.register(_finish)
-    watch_sigterm()
     workers = sys.modules.get("multiprocessing")
-    if (forked or (workers and workers.parent_process())) and os._exit is not _exit:
+    if (runtime.forked or (workers and workers.parent_process())) and os._exit is not _exit:
         _real_exit = os._exit
         os._exit = _exit  # Forked workers leave this way, which skips exit handlers.
-
-
-def watch_sigterm() -> None:
-    """Take SIGTERM only where it would kill the process outright. An app's handler leads to a normal exit."""
-    if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
-        with contextlib.suppress(ValueError):  # Only the main thread may.
-            signal.signal(signal.SIGTERM, _on_sigterm)
+    if sigterm and sys.platform != "win32":
+        _watch_sigterm()
 
 
 def _finish() -> None:
-    if _stop is not None:
-        _stop()
+    runtime.stop()
+    release_sigterm()  # No thread can serve it once the interpreter winds down.
 
 
 def _exit(status: int) -> NoReturn:
     try:
-        if not getattr(inside, "depth", 0):
+        if not is_inside():
             _finish()
     finally:
         _real_exit(status)
 
 
-def _on_sigterm(number: int, frame: FrameType | None) -> None:
-    if signal.getsignal(number) is not _on_sigterm:
-        return  # The app's own handler is passing the signal down, and decides what comes next.
-    if getattr(inside, "depth", 0):
-        inside.then = lambda: _on_sigterm(number, None)
+def _watch_sigterm() -> None:
+    """Take SIGTERM only where it would kill the process outright. An app's handler leads to a normal exit.
+
+    A Python handler would run only when the main thread is free, and would show to an app that looks for
+    one to chain to. faulthandler's is in C: it writes to a socket at once, and a thread of ours wakes.
+    """
+    global _sigterm_pipe
+    if _sigterm_pipe is None and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+        _sigterm_pipe = reader, writer = socket.socketpair()
+        writer.setblocking(False)
+        reader.settimeout(None)
+        thread = threading.Thread(
+            target=_await_sigterm, args=(reader,), name="lineage-otel-signal", daemon=True
+        )
+        with contextlib.suppress(RuntimeError):  # The interpreter is already exiting.
+            thread.start()
+            faulthandler.register(signal.SIGTERM, writer.fileno(), all_threads=False)
+
+
+def _await_sigterm(reader: socket.socket) -> None:
+    signalled = False
+    with contextlib.suppress(OSError):
+        signalled = bool(reader.recv(1))
+    if not signalled:
         return
-    signal.signal(number, signal.SIG_DFL)
-    try:
-        _finish()
-    finally:
-        os.kill(os.getpid(), number)
+    with runtime.lock:  # Held to the end, so that no model call or tool starts after the signal.
+        try:
+            faulthandler.unregister(signal.SIGTERM)
+            runtime.stop()
+        finally:
+            os.kill(os.getpid(), signal.SIGTERM)
 
 
-class critical:
-    """Marks a thread as being in the recorder. A signal or a finalizer must not enter it a second time."""
-
-    def __enter__(self) -> None:
-        inside.depth = getattr(inside, "depth", 0) + 1
-
-    def __exit__(self, *_: object) -> None:
-        inside.depth -= 1
-        if not inside.depth and (then := getattr(inside, "then", None)):
-            inside.then = None
-            then()
-
-
-CRITICAL = critical()
+def release_sigterm() -> None:
+    global _sigterm_pipe
+    pipe, _sigterm_pipe = _sigterm_pipe, None
+    if pipe is None:
+        return
+    handler = signal.getsignal(signal.SIGTERM)
+    if handler == signal.SIG_DFL:
+        faulthandler.unregister(signal.SIGTERM)
+    elif handler is not None and threading.current_thread() is threading.main_thread():
+        faulthandler.unregister(signal.SIGTERM)
+        signal.signal(signal.SIGTERM, handler)  # The app has set this since.
+    for end in pipe:
+        end.close()

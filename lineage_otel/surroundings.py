@@ -9,6 +9,7 @@ import time
 from typing import Any
 
 from lineage_otel import ambient
+from lineage_otel.correlate.claims import Whereabouts
 from lineage_otel.correlate.origin import Foreign, Origin
 from lineage_otel.waiting import in_asyncio
 
@@ -17,7 +18,7 @@ _MODEL_OPERATIONS = ("chat", "generate_content", "text_completion")
 
 def here(kind: str, app_provider: Any) -> Origin:
     """The origin of a model call (``kind`` is "LLM") or a tool ("TOOL") that starts now."""
-    origin = Origin(time=time.time_ns(), tool=ambient.current_tool())
+    origin = Origin(time=time.time_ns(), tool=ambient.current_tool(), runs=ambient.state.get().runs)
     task = sys.modules["asyncio"].current_task() if in_asyncio() else None
     origin.caller = hash((os.getpid(), task.get_name() if task else threading.get_ident()))
     if (scope := ambient.current_scope()) is not None:
@@ -31,6 +32,15 @@ def here(kind: str, app_provider: Any) -> Origin:
             resource = getattr(app_provider, "resource", None)
             origin.twin_has_usage = resource is not None and getattr(span, "resource", None) is resource
     return origin
+
+
+def whereabouts() -> Whereabouts:
+    """Inside a tool, only the runs of its own subagents count."""
+    state, scope, tool = ambient.state.get(), ambient.current_scope(), ambient.current_tool()
+    circles = [state.runs, scope.runs if scope else ()]
+    if tool is not None:
+        return Whereabouts([[r for r in runs if r.parent_span_id == tool.span_id] for runs in circles], True)
+    return Whereabouts(circles, bool(circles[1] or (state.runs and not state.borrowed)))
 
 
 def _foreign(context: Any) -> Foreign | None:

@@ -2,32 +2,79 @@
 
 from __future__ import annotations
 
-from lineage_otel.capture.patching import when_imported
+import sys
+
+from lineage_otel.capture.patching import undo_all, when_imported
+from lineage_otel.guard import contained, warn_once
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
     from types import ModuleType
 
-HOOKS = (
-    ("httpx", "taps.httpx"),
-    ("httpx2", "taps.httpx"),
-    ("aiohttp", "taps.aiohttp"),
-    ("urllib3", "taps.urllib3"),
-)
-"""A module of another project, and the module of ours whose ``install(module)`` hooks it."""
+# A module of another project, and the module of ours whose ``install(module)`` hooks it.
+TAPS = {
+    "httpx": "httpx",
+    "httpx2": "httpx",
+    "aiohttp": "aiohttp",
+    "urllib3": "urllib3",
+}
+FRAMEWORKS: dict[str, str] = {}
+
+_unhooked: dict[str, str] = {}
+"""The frameworks whose hook has failed, and why."""
 
 
 def install() -> None:
-    for theirs, ours in HOOKS:
-        when_imported(theirs, _installer(ours))
+    for name in TAPS:
+        when_imported(name, _tap)
+    _await_frameworks()
 
 
-def _installer(ours: str) -> Callable[[ModuleType], None]:
-    def hook(module: ModuleType) -> None:
-        from lineage_otel.shutdown import watch_sigterm
+def uninstall() -> None:
+    """While there are intercepts the hooks stay. With tracing off, they do nothing else."""
+    if not _intercepts_in_use():
+        undo_all()
+        _unhooked.clear()
 
-        __import__(f"{__name__}.{ours}", fromlist=["install"]).install(module)
-        watch_sigterm()  # Imports run in the main thread, which the first model call may not.
 
-    return hook
+def require_frameworks() -> None:
+    """Hook the frameworks for the sake of an intercept, or raise HookError."""
+    _await_frameworks()
+    _refuse_unhooked()
+
+
+def _await_frameworks() -> None:
+    for name in FRAMEWORKS:
+        when_imported(name, _hook_framework)
+
+
+def _install(ours: str, module: ModuleType) -> None:
+    __import__(f"{__name__}.{ours}", fromlist=["install"]).install(module)
+
+
+def _tap(name: str, module: ModuleType) -> None:
+    with contained(f"hooking {name}"):
+        _install(f"taps.{TAPS[name]}", module)
+
+
+def _hook_framework(name: str, module: ModuleType) -> None:
+    try:
+        _install(f"frameworks.{FRAMEWORKS[name]}", module)
+    except Exception as error:
+        _unhooked[name] = f"{type(error).__name__}: {error}"
+        if _intercepts_in_use():
+            _refuse_unhooked()
+        message = f"this version of {name} cannot be hooked ({_unhooked[name]}); its tools are only inferred"
+        warn_once(f"hook {FRAMEWORKS[name]}", message, error)
+
+
+def _intercepts_in_use() -> bool:
+    intercepts = sys.modules.get("lineage_otel.tools.intercepts")
+    return intercepts is not None and bool(intercepts.in_use())
+
+
+def _refuse_unhooked() -> None:
+    for name, reason in _unhooked.items():
+        from lineage_otel.tools.contract import HookError
+
+        raise HookError(f"this version of {name} cannot be hooked ({reason}), so intercepts would not apply")

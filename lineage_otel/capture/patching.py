@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import sys
 
-from lineage_otel.guard import contained
-
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
@@ -13,20 +11,24 @@ if TYPE_CHECKING:
     from types import ModuleType
     from typing import Any
 
-_awaited: dict[str, list[Callable[[ModuleType], None]]] = {}
+_awaited: dict[str, Callable[[str, ModuleType], None]] = {}
 _patches: dict[tuple[int, str], tuple[Any, Any, Any]] = {}
 """The owner, the original (None if it was inherited) and the wrapper of each patched attribute."""
 
 
 def patch(owner: Any, name: str, wrap: Callable[[Any], Any]) -> None:
     """Replace a function of a class or module by ``wrap(original)``, at most once."""
-    if (id(owner), name) not in _patches:
+    if not is_patched(owner, name):
         import functools
 
         original = getattr(owner, name)
         wrapper = functools.wraps(original)(wrap(original))
         _patches[id(owner), name] = (owner, vars(owner).get(name), wrapper)
         setattr(owner, name, wrapper)
+
+
+def is_patched(owner: Any, name: str) -> bool:
+    return (id(owner), name) in _patches
 
 
 def undo_all() -> None:
@@ -40,18 +42,16 @@ def undo_all() -> None:
             del _patches[key]
 
 
-def when_imported(name: str, hook: Callable[[ModuleType], None]) -> None:
-    if (module := sys.modules.get(name)) is not None:
-        _run(hook, module)
+def when_imported(name: str, hook: Callable[[str, ModuleType], None]) -> None:
+    """Call ``hook(name, module)`` now, or after the import. What it raises fails that import."""
+    if name in _awaited:
         return
-    _awaited.setdefault(name, []).append(hook)
+    if (module := sys.modules.get(name)) is not None:
+        hook(name, module)
+        return
+    _awaited[name] = hook
     if _FINDER not in sys.meta_path:
         sys.meta_path.insert(0, _FINDER)
-
-
-def _run(hook: Callable[[ModuleType], None], module: ModuleType) -> None:
-    with contained(f"hooking {module.__name__}"):
-        hook(module)
 
 
 class _Finder:
@@ -87,8 +87,9 @@ class _Loader:
         if module.__spec__ is not None and module.__spec__.loader is self:  # type: ignore[comparison-overlap]
             module.__loader__ = module.__spec__.loader = self._loader
         self._loader.exec_module(module)
-        for hook in _awaited.pop(self._name, ()):
-            _run(hook, sys.modules.get(self._name, module))
+        if (hook := _awaited.get(self._name)) is not None:
+            hook(self._name, sys.modules.get(self._name, module))
+            _awaited.pop(self._name, None)
 
 
 _FINDER = _Finder()

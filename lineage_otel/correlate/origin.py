@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from lineage_otel.records import Link, Tool
+from lineage_otel.records import Link, Run, Tool
 
 
 @dataclass(slots=True, frozen=True)
@@ -28,6 +28,8 @@ class Origin:
     source: str | None = None
     caller: int = 0
     """The thread or task, where the request was made in this process."""
+    runs: tuple[Run, ...] = ()
+    """Those that the calling context has worked on lately."""
     scope: object = None
     """The block whose end closes the run."""
     session_id: str | None = None

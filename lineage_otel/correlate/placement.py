@@ -82,7 +82,7 @@ class Placement:
                 owner = self._runs.get(tool.run_id or "")
                 head.session_id, head.conversation_id = tool.session_id, tool.conversation_id
                 head.session_source = owner.head.session_source if owner else source
-        elif previous is None and (call := self._delegation(transcript, fresh, session_id, source)):
+        elif previous is None and (call := self._delegation(transcript, fresh, origin)):
             call.spawned = True
             outer = call.issuer.run
             _inherit(head, outer, None)
@@ -97,29 +97,32 @@ class Placement:
             links.append(Link("spawned_by", head.trace_id, head.parent_span_id, sampled=head.sampled))
         return self._runs.start(head, prompt and prompt[:_MAX_PROMPT], origin.scope), links
 
-    def _delegation(
-        self, transcript: Transcript, fresh: list[Message], session_id: str | None, source: SessionSource
-    ) -> Waiting | None:
+    def _delegation(self, transcript: Transcript, fresh: list[Message], origin: Origin) -> Waiting | None:
         """The one waiting call whose arguments hold a new conversation's prompt."""
         prompts = [m.text.strip() for m in fresh if m.role == "user"]
         if not prompts or len(prompt := prompts[-1]) < _MIN_SUBAGENT_PROMPT:
             return None
-        this = (transcript.tail.opening, transcript.system_digest, transcript.tools_digest)
+        session_id, source = named_session(transcript.request, origin)
         found = [
-            call
+            (call, text)
             for run in self._runs.all()
             if run.waiting and (source in ("generated", "provider") or run.head.session_id == session_id)
             for call in list(run.waiting.values())
-            if call.size > len(prompt) and any(prompt in text for text in _strings(call.call.arguments))
+            if call.size > len(prompt)
+            and (text := next((text for text in _strings(call.call.arguments) if prompt in text), ""))
         ]
-        # The same agent with the same prompt is a second conversation, not a subagent of the first.
-        if len(found) != 1 or this == (
-            found[0].issuer.opening,
-            found[0].issuer.system,
-            found[0].issuer.tools,
-        ):
+        if len(found) != 1:
             return None
-        return found[0]
+        [(call, text)], issuer = found, found[0][0].issuer
+        same_agent = (transcript.system_digest, transcript.tools_digest) == (issuer.system, issuer.tools)
+        if same_agent and transcript.tail.opening == issuer.opening:
+            return None  # A second conversation with the same prompt.
+        if any(run.span_id == issuer.run.span_id for run in origin.runs):
+            return call
+        # Another user can type words that occur in a call, so from elsewhere more must agree.
+        if same_agent:
+            return call if not origin.caller and text.strip() == prompt else None
+        return call if 2 * len(prompt) >= len(text) else None
 
 
 def _session(earlier: Run, session_id: str | None, source: SessionSource) -> tuple[str, SessionSource]:

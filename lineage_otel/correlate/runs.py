@@ -101,6 +101,13 @@ class Runs:
             self.expect(run, Waiting(issuer, position, Call(call.id, call.name, None)))
         return run
 
+    def hold(self, run_id: str | None) -> OpenRun | None:
+        """Make a run busy with one more thing, if it is open in this process."""
+        with self._lock:
+            if (run := self._open.get(run_id or "")) is not None:
+                run.busy += 1
+        return run
+
     def expect(self, run: OpenRun, waiting: Waiting) -> None:
         waiting.size = len(encode(waiting.call.arguments)) + 500
         with self._lock:

@@ -14,15 +14,15 @@ def link_to(relation: Relation, issuer: Issuer) -> Link:
     return Link(relation, issuer.run.trace_id, issuer.span_id, sampled=issuer.run.sampled)
 
 
-def within(run: Run) -> dict[str, Any]:
-    """The fields that make a record a child of a run."""
+def within(run: Run | Tool) -> dict[str, Any]:
+    """The fields that make a record a child of a run or of a tool."""
     return {
         "trace_id": run.trace_id,
         "parent_span_id": run.span_id,
         "sampled": run.sampled,
         "session_id": run.session_id,
         "conversation_id": run.conversation_id,
-        "run_id": run.span_id,
+        "run_id": run.run_id,
         "user": run.user,
     }
 

@@ -48,6 +48,10 @@ def describe(record: Record, style: SpanStyle, cutter: Cutter) -> tuple[str, Att
     if isinstance(record, Interception):
         operation, subject = record.operation, record.model or record.response_model
         _add_interception(attributes, record, style, cutter)
+    elif isinstance(record, Tool) and record.inner:
+        operation, subject = "serve_tool", record.name
+        attributes[S.OPENINFERENCE_SPAN_KIND] = "CHAIN"
+        _add_outcome(attributes, record, style, cutter)
     elif isinstance(record, Tool):
         operation, subject = "execute_tool", record.name
         _add_tool(attributes, record, style, cutter)
@@ -160,6 +164,15 @@ def _add_tool(attributes: Attributes, tool: Tool, style: SpanStyle, cutter: Cutt
             "gen_ai.tool.call.id": tool.call_id if tool.call_id != tool.call_key else None,
             "lineage.tool.call_key": tool.call_key,
             "lineage.tool.capture": tool.capture,
+        },
+    )
+    _add_outcome(attributes, tool, style, cutter)
+
+
+def _add_outcome(attributes: Attributes, tool: Tool, style: SpanStyle, cutter: Cutter) -> None:
+    _add_known(
+        attributes,
+        {
             "lineage.tool.status": tool.status,
             "lineage.tool.rewritten": bool(tool.rewritten_by),
             "lineage.tool.rewritten_by": tool.rewritten_by,

@@ -23,6 +23,7 @@ from lineage_otel.store.database import StoreError
 from lineage_otel.store.writer import Writer
 
 _MAX_BACKOFF_SECONDS = 30
+_QUICK_SECONDS = 0.5
 
 
 def _number(variable: str, default: int) -> int:
@@ -44,6 +45,11 @@ class Courier:
         self._queue: dict[str, tuple[Record, int, bool]] = {}
         """By span ID: the record, its size, and whether the store has it."""
         self._bytes = 0
+        self._size = self._batch
+        self._suspects: dict[str, bool] = {}
+        """Spans that were refused alone, and whether others have been taken since."""
+        self._set_aside: dict[str, bool] = {}
+        """Spans that the collector will not take, and whether the store has them."""
         self._spilled = False
         self._changed = threading.Condition(threading.Lock())
         self._hurried = 0
@@ -82,7 +88,7 @@ class Courier:
                 max(timeout, 0) if self._thread.is_alive() else 0,
             )
             self._hurried -= 1
-            return not self._queue and not self._spilled
+            return not (self._queue or self._spilled or self._set_aside)
 
     def _is_idle(self) -> bool:
         return not (self._queue or self._spilled or self._working or (self.when_idle and not self.failing))
@@ -93,8 +99,8 @@ class Courier:
         with self._changed:
             self._stopped = True
             self._changed.notify_all()
-            kept = sum(stored for _, _, stored in self._queue.values())
-            lost = len(self._queue) - kept
+            left = [*(stored for _, _, stored in self._queue.values()), *self._set_aside.values()]
+            kept, lost = left.count(True), left.count(False)
         if self._spilled and self._store is not None:
             with contextlib.suppress(StoreError):
                 kept = outbox.count_waiting(self._store.database, self._process)
@@ -125,27 +131,50 @@ class Courier:
     def _is_due(self) -> bool:
         if self._stopped or (self._hurried and not self._is_idle()):
             return True
-        return not self.failing and (self._spilled or self.is_full())
+        return not self.failing and (
+            self._spilled or self.is_full() or bool(self._queue and self._size < self._batch)
+        )
 
     def _round(self) -> bool:
+        """Send one batch. False means that the collector takes nothing at present."""
         if not self._queue and self._spilled:
             self._refill()
         with self._changed:
-            # After a refusal, one span goes alone: if that span is the cause, it holds up no other.
-            batch = list(itertools.islice(self._queue.values(), 1 if self.failing else self._batch))
+            batch = [record for record, _, _ in itertools.islice(self._queue.values(), self._size)]
         if not batch:
             if self.when_idle is not None and self.when_idle(self._sender):
                 self.when_idle = None
             return True
-        done = self._sender.send([record for record, _, _ in batch], self._style)
+        started = time.monotonic()
+        done = self._sender.send(batch, self._style)
         if self._store is not None and done:
             self._store.mark_sent(done)
         with self._changed:
             for span_id in done:
                 self._bytes -= self._queue.pop(span_id)[1]
-            if not done and self.failing:
-                self._queue[batch[0][0].span_id] = self._queue.pop(batch[0][0].span_id)
-        return len(done) == len(batch)
+            if len(done) == len(batch):
+                self._size = min(2 * self._size, self._batch)
+                self._suspects = dict.fromkeys(self._suspects.keys() & self._queue.keys(), True)
+                return True
+            # The exporter retries what may pass later. A quick refusal may be about one span in the batch.
+            return time.monotonic() - started < _QUICK_SECONDS and self._narrow(batch[len(done) :])
+
+    def _narrow(self, refused: list[Record]) -> bool:
+        """Halve a refused batch. A span refused alone twice, while others are taken, is set aside."""
+        self._size = max(len(refused) // 2, 1)
+        if len(refused) > 1:
+            return True
+        span_id = refused[0].span_id
+        entry = self._queue.pop(span_id)
+        if self._suspects.pop(span_id, False):
+            self._bytes -= entry[1]
+            self._set_aside[span_id] = entry[2]
+            return True
+        self._queue[span_id] = entry
+        self._suspects[span_id] = False
+        return (
+            len(self._queue) > 1 and sum(not others_passed for others_passed in self._suspects.values()) < 4
+        )
 
     def _refill(self) -> None:
         """Records stored from here on are queued as usual, so any that both ways find are queued once."""
@@ -158,12 +187,14 @@ class Courier:
         with self._changed:
             self._spilled = False
         try:
-            found = outbox.waiting(store.database, self._process, 0, self._batch, self._max_bytes // 4)
+            found = outbox.waiting(
+                store.database, self._process, self._batch, self._max_bytes // 4, self._set_aside
+            )
         except StoreError:
             self._spilled = store.usable
             time.sleep(0.1)
             return
         with self._changed:
-            for _, record in found:
+            for record in found:
                 self._queue.setdefault(record.span_id, (record, 0, True))
             self._spilled |= bool(found)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from lineage_otel.correlate.origin import Foreign
@@ -31,6 +33,7 @@ class Delivery:
         self._tracer: Any = None
         self._considered: Any = None
         self._sampler: Any = None
+        self._when_on: Callable[[], None] = lambda: None
         if tracer_provider is not None:
             self._adopt(tracer_provider)
         self._endpoint = find_endpoint("TRACES") if self._provider is None else None
@@ -55,6 +58,16 @@ class Delivery:
                 self._adopt(provider)
         return self._provider
 
+    @property
+    def is_on(self) -> bool:
+        return self.courier is not None or self._provider is not None
+
+    def when_on(self, action: Callable[[], None]) -> None:
+        """Do this as soon as anyone delivers our spans."""
+        self._when_on = action
+        if self.is_on:
+            action()
+
     def _adopt(self, provider: Any) -> None:
         from lineage_otel.otel.app_tracer import sdk_tracer
 
@@ -62,6 +75,7 @@ class Delivery:
         self._tracer = sdk_tracer(provider)
         if self._tracer is not None:
             self._provider = provider
+            self._when_on()
         elif "NoOp" not in type(provider).__name__ and not os.environ.get("OTEL_SDK_DISABLED"):
             name = type(provider).__name__
             warn_once(
@@ -103,11 +117,30 @@ class Delivery:
     def flush(self, timeout: float) -> bool:
         if self.courier is not None:
             return self.courier.flush(timeout)
+        return self._flush_app(timeout)
+
+    def _flush_app(self, timeout: float) -> bool:
+        """In a thread, as the SDK's processors do not keep to a timeout."""
         force_flush = getattr(self._provider, "force_flush", None)
-        return force_flush is None or force_flush(int(timeout * 1000)) is not False
+        if force_flush is None:
+            return True
+        outcome = []
+
+        def flush() -> None:
+            with contextlib.suppress(Exception):  # The provider may have been shut down.
+                outcome.append(force_flush(int(timeout * 1000)) is not False)
+
+        with contextlib.suppress(
+            RuntimeError
+        ):  # The interpreter is exiting, and the provider flushes itself.
+            thread = threading.Thread(target=flush, name="lineage-otel-flush", daemon=True)
+            thread.start()
+            thread.join(timeout)
+        return outcome == [True]
 
     def close(self, timeout: float) -> None:
         if self.courier is None:
+            self._flush_app(timeout)
             return
         kept, lost = self.courier.close(timeout)
         counts["dropped_spans"] += lost

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
-from opentelemetry import trace
+from opentelemetry import context, trace
 from opentelemetry.trace import SpanContext, SpanKind, Status, StatusCode, TraceFlags
 
 from lineage_otel.otel.attributes import describe
@@ -40,6 +40,12 @@ class SpanData(NamedTuple):
 
 def span_context(trace_id: str, span_id: str, sampled: bool) -> SpanContext:
     return SpanContext(int(trace_id, 16), int(span_id, 16), False, _FLAGS[sampled], _NO_STATE)
+
+
+def make_current(record: Record) -> object:
+    """Have the app's spans become children of this record's. Returns the token to detach."""
+    span = trace.NonRecordingSpan(span_context(record.trace_id, record.span_id, record.sampled))
+    return context.attach(trace.set_span_in_context(span))
 
 
 def span_data(record: Record, style: SpanStyle) -> SpanData:

@@ -113,6 +113,7 @@ class Session:
         self.calls_by_span: dict[str, ToolCall] = {}
 
         ordered = sorted({record.span_id: record for record in records}.values(), key=_time_order)
+        ordered = [record for record in ordered if not (isinstance(record, Tool) and record.inner)]
         self.start = ordered[0].start if ordered else 0
         self.end = max((max(record.start, record.end) for record in ordered), default=0)
         self.open = any(record.open for record in ordered)

@@ -130,12 +130,17 @@ def test_a_prompt_found_in_one_waiting_call_is_a_subagent(tap):
     task = "Find the weather in Oslo"
     reply = asks(call("a", "delegate", task=f"Please: {task}"))
     first = tap.send([HI], reply)
-    inner = tap.send([user(task)], says("Cold"))
+    inner = tap.send([{"role": "system", "content": "You research."}, user(task)], says("Cold"))
     tap.send([HI, reply, result("a", "Cold")], DONE)
     [tool], (subagent, _) = tap.tools, tap.runs
     assert (subagent.parent_span_id, subagent.spawned) == (tool.span_id, "inferred")
     assert [link.span_id for link in inner.linked("spawned_by")] == [tool.span_id]
     assert (inner.trace_id, inner.session_id) == (first.trace_id, first.session_id)
+
+
+def test_another_user_who_types_words_from_a_waiting_call_is_no_subagent(tap):
+    first = tap.send([HI], asks(call("a", "search", query="reset my password")), caller=1)
+    assert tap.send([user("reset my password")], DONE, caller=2).session_id != first.session_id
 
 
 def test_a_prompt_in_two_calls_or_the_agent_s_own_is_no_subagent(tap):

@@ -1,0 +1,200 @@
+"""Which call is an observed tool carrying out? Claiming it stops anyone from inferring a second span."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from lineage_otel.cards import CROWD, CallCard, Entry, Issuer, content_key, index_key, tool_span_id
+from lineage_otel.correlate.correlator import Correlator
+from lineage_otel.correlate.evidence import looks_random
+from lineage_otel.correlate.origin import Origin
+from lineage_otel.correlate.runs import OpenRun, Waiting
+from lineage_otel.correlate.tool_records import link_to, tool_entry, within
+from lineage_otel.correlate.transcript import arguments_digest
+from lineage_otel.records import Run, Tool
+
+
+class Whereabouts(NamedTuple):
+    """The runs that the code around a tool has been working on."""
+
+    circles: Sequence[Sequence[Run]]
+    """Nearest first: those of its context, then those of its scope."""
+    certain: bool
+    """A call of any other conversation cannot be this tool's."""
+
+
+@dataclass(slots=True)
+class Claim:
+    record: Tool
+    provider_id: str | None = None
+    run: OpenRun | None = None
+    """Kept busy while the tool runs."""
+    rerun: bool = False
+
+
+Found = tuple[Issuer, int, bool]
+"""The issuer, the call's position, and whether this is its first execution."""
+
+
+class Claims:
+    def __init__(self, correlator: Correlator) -> None:
+        self._index, self._runs, self._placement = correlator.index, correlator.runs, correlator.placement
+        self._running: dict[str, object] = {}
+        self._loose_session = self._placement.new_id()
+
+    def start(
+        self, name: str, arguments: Any, call_id: str | None, origin: Origin, near: Whereabouts
+    ) -> Claim:
+        wanted = CallCard(call_id, name, arguments_digest(arguments))
+        found = self._among_waiting(wanted, arguments, origin, near) or self._in_index(wanted, origin, near)
+        fields: dict[str, Any] = {"start": origin.time, "name": name, "arguments": arguments}
+        links = [origin.twin.same_as()] if origin.twin else []
+        if found is None:
+            place = self._place(origin, near)
+            span_id = self._placement.new_id()
+            tool = Tool(**place, **fields, span_id=span_id, links=links, capture="observed", call_id=call_id)
+            return Claim(tool, run=self._runs.hold(tool.run_id))
+        issuer, position, first = found
+        key = issuer.key(position)
+        rerun = self._running.setdefault(key, fields) is not fields or not first
+        tool = Tool(
+            **within(issuer.run),
+            **fields,
+            span_id=self._placement.new_id() if rerun else tool_span_id(key),
+            links=[link_to("issued_by", issuer), *links],
+            capture="observed",
+            call_key=key,
+            call_id=issuer.listed_id(position),
+        )
+        return Claim(tool, issuer.calls[position].id, self._runs.hold(tool.run_id), rerun)
+
+    def start_inner(self, name: str, arguments: Any, origin: Origin, owner: Tool) -> Claim:
+        """This process's part of an execution that another one owns."""
+        span_id = self._placement.new_id()
+        return Claim(
+            Tool(
+                **within(owner),
+                span_id=span_id,
+                start=origin.time,
+                name=name,
+                capture="observed",
+                inner=True,
+                call_id=owner.call_id,
+                arguments=arguments,
+            )
+        )
+
+    def opening(self, claim: Claim) -> list[Entry]:
+        entry = tool_entry(replace(claim.record, open=True, marks=[]), self._index.process)
+        entry.keys = [index_key("rerun", claim.record.call_key)] if claim.rerun else []
+        return [entry]
+
+    def closing(self, claim: Claim, now: int) -> list[Entry]:
+        record = replace(claim.record, end=max(now, claim.record.start))
+        self._running.pop(record.call_key or "", None)
+        entry = tool_entry(record, self._index.process)
+        return [entry, *(self._runs.leave(claim.run, record.end) if claim.run else ())]
+
+    def _among_waiting(
+        self, wanted: CallCard, arguments: Any, origin: Origin, near: Whereabouts
+    ) -> Found | None:
+        circles = [
+            [run for head in circle if (run := self._runs.get(head.span_id))] for circle in near.circles
+        ]
+        if not near.certain and wanted.id is None:
+            circles.append([run for run in self._runs.all() if _in_session(run.head, origin)])
+        for runs in circles:
+            ranked = [
+                (rank, call)
+                for run in runs
+                for call in list(run.waiting.values())
+                if any(rank := _resemblance(call, wanted, arguments))
+            ]
+            best = max((rank for rank, _ in ranked), default=None)
+            calls = [call for rank, call in ranked if rank == best]
+            if len({call.issuer.run.span_id for call in calls}) > 1:
+                return None
+            for call in calls:  # Equal calls of one run are taken in order.
+                elsewhere = self._index.get(tool_span_id(call.issuer.key(call.position))) is not None
+                if self._runs.take(call.issuer, call.position) and (wanted.id or not elsewhere):
+                    return call.issuer, call.position, not elsewhere
+        return None
+
+    def _in_index(self, wanted: CallCard, origin: Origin, near: Whereabouts) -> Found | None:
+        """A call of another process or of a closed run, or one that is run a second time."""
+        own = {head.conversation_id for circle in near.circles for head in circle}
+        ranked: list[tuple[tuple[bool, ...], Issuer, int]] = []
+        cards = self._index.find(index_key("id", wanted.id) if wanted.id else content_key(wanted))
+        for issuer in cards:
+            if not isinstance(issuer, Issuer):
+                continue
+            ours = issuer.run.conversation_id in own or issuer.run.session_id == origin.session_id
+            for position, call in enumerate(issuer.calls):
+                alike = call.name == wanted.name and call.arguments == wanted.arguments
+                if not (call.has_id(wanted.id) if wanted.id else alike):
+                    continue
+                first = self._index.get(tool_span_id(issuer.key(position))) is None
+                if not first and not wanted.id:
+                    continue
+                if (
+                    ours
+                    or looks_random(wanted.id or "")
+                    or (first and self._may_be_ours(issuer, origin, near))
+                ):
+                    ranked.append(((ours, first, alike, call.name == wanted.name), issuer, position))
+        best = max((rank for rank, _, _ in ranked), default=())
+        found = [(issuer, position) for rank, issuer, position in ranked if rank == best]
+        if not found or (not best[0] and len(cards) >= CROWD and not best[2]):
+            return None
+        # Within one conversation the latest call is meant; between conversations there is no telling.
+        if len({issuer.run.conversation_id for issuer, _ in found}) > 1:
+            found = [pair for pair in found if not self._index.is_gone(pair[0].process)]
+            if len({issuer.run.conversation_id for issuer, _ in found}) != 1:
+                return None
+        self._runs.take(*found[0])
+        return *found[0], best[1]
+
+    def _may_be_ours(self, issuer: Issuer, origin: Origin, near: Whereabouts) -> bool:
+        return (
+            not near.certain and _in_session(issuer.run, origin) and not self._index.get(issuer.run.span_id)
+        )
+
+    def _place(self, origin: Origin, near: Whereabouts) -> dict[str, Any]:
+        """A tool with no call goes under the tool, run or span that it runs in, or else stands alone."""
+        heads = [head for circle in near.circles for head in circle]
+        if open_run := next((head for head in heads if self._runs.get(head.span_id)), None):
+            return within(open_run)
+        if origin.tool is not None:
+            return within(origin.tool)
+        parent = origin.parent
+        trace_id = parent.trace_id if parent else self._placement.new_id(32)
+        session_id = origin.session_id or self._loose_session
+        return {
+            "trace_id": trace_id,
+            "parent_span_id": parent.span_id if parent else None,
+            "sampled": self._placement.sample(trace_id, parent),
+            "session_id": session_id,
+            "conversation_id": self._loose_session,
+            "user": origin.user,
+        }
+
+
+def _in_session(run: Run, origin: Origin) -> bool:
+    return origin.session_id is None or run.session_source != "app" or run.session_id == origin.session_id
+
+
+def _resemblance(waiting: Waiting, wanted: CallCard, arguments: Any) -> tuple[bool, bool, bool]:
+    """The same ID; the same name and arguments; the same name, and at least the model's arguments."""
+    call, asked = waiting.issuer.calls[waiting.position], waiting.call.arguments
+    same_id = call.has_id(wanted.id)
+    # A framework makes up an ID where the provider gave none, but two real IDs are two calls.
+    if call.name != wanted.name or (wanted.id and call.id and not same_id):
+        return same_id, False, False
+    if call.arguments == wanted.arguments:
+        return same_id, True, True
+    covered = isinstance(asked, dict) and isinstance(arguments, dict)
+    return same_id, False, covered and all(arguments.get(key) == value for key, value in asked.items())

@@ -1,0 +1,26 @@
+"""Marks a thread as being in the recorder, where it may hold our locks.
+
+The garbage collector can run a finalizer, and Python a signal handler, in the middle of that. They check
+``is_inside`` and leave their work for later.
+"""
+
+from __future__ import annotations
+
+import threading
+
+
+class _Critical(threading.local):
+    depth = 0
+
+    def __enter__(self) -> None:
+        self.depth += 1
+
+    def __exit__(self, *_: object) -> None:
+        self.depth -= 1
+
+
+CRITICAL = _Critical()
+
+
+def is_inside() -> bool:
+    return CRITICAL.depth > 0

@@ -1,0 +1,146 @@
+"""The ways for an app to show us a tool: decorated, managed or by hand."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar, cast, overload
+
+from lineage_otel import ambient
+from lineage_otel.guard import contained, warn_once
+from lineage_otel.tools import intercepts
+from lineage_otel.tools.chain import arun_tool, run_tool
+from lineage_otel.tools.contract import ToolResult
+from lineage_otel.tools.execution import Execution, Invocation
+from lineage_otel.tools.signatures import BoundCall
+from lineage_otel.waiting import in_asyncio
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+@overload
+def tool(function: Function, /) -> Function: ...
+@overload
+def tool(*, name: str | None = None) -> Callable[[Function], Function]: ...
+def tool(function: Function | None = None, /, *, name: str | None = None) -> Any:
+    """Trace a function, sync or async, and put the intercepts around it.
+
+    It finds the model's call by its name (the function's, unless given) and its arguments.
+    """
+    if function is None:
+        return functools.partial(tool, name=name)
+    if not callable(function):
+        raise TypeError("@tool takes a function; to name the tool, write @tool(name=...)")
+    signature = inspect.signature(function)
+    tool_name = name or getattr(function, "__name__", type(function).__name__)
+
+    if inspect.iscoroutinefunction(function):
+
+        async def traced(*args: Any, **kwargs: Any) -> Any:
+            call = BoundCall(function, signature, args, kwargs)
+            return call.unwrap(
+                await arun_tool(Invocation(tool_name, call.arguments, hook="decorator"), call.arun)
+            )
+
+    else:
+
+        def traced(*args: Any, **kwargs: Any) -> Any:  # type: ignore[misc]
+            call = BoundCall(function, signature, args, kwargs)
+            return call.unwrap(run_tool(Invocation(tool_name, call.arguments, hook="decorator"), call.run))
+
+    return cast(Function, functools.wraps(function)(traced))
+
+
+def execute_tool(
+    name: str, arguments: Mapping[str, Any], fn: Callable[..., Any], *, tool_call_id: str | None = None
+) -> ToolResult:
+    """Call ``fn(**arguments)`` as a traced tool, through the intercepts. Its exceptions pass through."""
+    if inspect.iscoroutinefunction(fn):
+        raise TypeError(f"the tool {name!r} is async: use aexecute_tool")
+    return run_tool(_invocation(name, arguments, tool_call_id, "managed"), lambda given: fn(**given))
+
+
+async def aexecute_tool(
+    name: str, arguments: Mapping[str, Any], fn: Callable[..., Any], *, tool_call_id: str | None = None
+) -> ToolResult:
+    """The async form of ``execute_tool``. ``fn`` may be sync or async."""
+
+    async def call(given: dict[str, Any]) -> Any:
+        value = fn(**given)
+        return await value if inspect.isawaitable(value) else value
+
+    return await arun_tool(_invocation(name, arguments, tool_call_id, "managed"), call)
+
+
+def _invocation(name: str, arguments: Mapping[str, Any] | None, call_id: str | None, hook: str) -> Invocation:
+    if arguments is not None and not isinstance(arguments, Mapping):
+        raise TypeError(
+            f"the arguments of the tool {name!r} must be a dict, not a {type(arguments).__name__}"
+        )
+    return Invocation(name, dict(arguments or {}), call_id, hook)
+
+
+class ToolHandle:
+    """A tool that the app runs itself. The first ``end`` or ``fail`` counts.
+
+    As a context manager it is the current tool, for ``annotate``, ``mark`` and subagents, and it ends with
+    the block at the latest.
+    """
+
+    def __init__(self, execution: Execution) -> None:
+        self._execution = execution
+        self._wait()
+
+    @property
+    def tool_call_id(self) -> str | None:
+        return self._execution.call_id
+
+    def mark(self, name: str, data: Any = None) -> None:
+        self._execution.mark(name, data)
+
+    def end(self, result: Any = None) -> ToolResult:
+        """``result`` is a ToolResult, or the bare result."""
+        outcome = result if isinstance(result, ToolResult) else ToolResult(result, self._execution.annotation)
+        outcome = self._execution.succeed(outcome)
+        self._wait()
+        return outcome
+
+    def fail(self, error: BaseException | str) -> None:
+        self._execution.fail(error)
+        self._wait()
+
+    def _wait(self) -> None:
+        if self._execution.receipt is not None and not in_asyncio():
+            self._execution.receipt.wait()
+
+    def __enter__(self) -> ToolHandle:
+        self._execution.enter()
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self._execution.leave(error)
+        self.end() if error is None else self.fail(error)
+
+
+def start_tool(
+    name: str, arguments: Mapping[str, Any] | None = None, *, tool_call_id: str | None = None
+) -> ToolHandle:
+    """Record that a tool starts now. We do not run it, so no intercept can apply."""
+    if intercepts.chain():
+        message = f"intercepts cannot apply to {name!r}, which start_tool only records; use execute_tool"
+        warn_once(f"manual {name}", message)
+    return ToolHandle(Execution(_invocation(name, arguments, tool_call_id, "manual")))
+
+
+def annotate(annotation: Any) -> None:
+    """Set the running tool's annotation: any JSON value, or None. Outside a tool, nothing happens."""
+    if (execution := ambient.current_execution()) is not None:
+        execution.annotation = annotation
+
+
+def mark(name: str, data: Any = None) -> None:
+    """Add an event to the running tool's span. Outside a tool, nothing happens."""
+    if (execution := ambient.current_execution()) is not None:
+        with contained("recording a mark"):
+            execution.mark(name, data)

@@ -1,0 +1,149 @@
+"""Runs an intercept of one kind around a tool of the other.
+
+The intercept runs in another thread, and each ``call_next`` is sent back to the caller. So the tool always
+runs in the thread and task that called it, and no event loop is ever blocked.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import contextvars
+import os
+import queue
+import sys
+import threading
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
+from typing import Any
+
+from lineage_otel.waiting import in_asyncio
+
+Request = tuple[tuple[Any, ...], Future[Any]]
+"""The arguments of one ``call_next``, and where its outcome goes."""
+
+_loops: dict[int, asyncio.AbstractEventLoop] = {}
+_lock = threading.Lock()
+
+
+def _shared_loop() -> asyncio.AbstractEventLoop:
+    """One loop for each process, so that an intercept can keep a connection from call to call."""
+    with _lock:
+        if os.getpid() not in _loops:
+            loop = _loops[os.getpid()] = asyncio.new_event_loop()
+            thread = threading.Thread(target=loop.run_forever, name="lineage-otel-intercepts", daemon=True)
+            contextvars.Context().run(thread.start)
+        return _loops[os.getpid()]
+
+
+def _settle(future: Future[Any], value: Any, error: BaseException | None) -> None:
+    if future.set_running_or_notify_cancel():
+        future.set_result((value, error))
+
+
+def _outcome(pair: tuple[Any, BaseException | None]) -> Any:
+    if pair[1] is not None:
+        raise pair[1]
+    return pair[0]
+
+
+def async_around_sync(intercept: Callable[[Any], Awaitable[Any]], call_next: Callable[..., Any]) -> Any:
+    inbox: queue.SimpleQueue[Request | None] = queue.SimpleQueue()
+
+    async def send_back(*arguments: Any) -> Any:
+        future: Future[Any] = Future()
+        inbox.put((arguments, future))
+        return _outcome(await asyncio.wrap_future(future))
+
+    async def run() -> tuple[Any, BaseException | None]:
+        try:
+            return await intercept(send_back), None
+        except BaseException as error:  # An exit or Ctrl-C belongs to the caller, not to the shared loop.
+            return None, error
+
+    loop = _shared_loop()
+    if asyncio._get_running_loop() is loop:  # An async intercept is itself calling a tool.
+        done = _in_thread(lambda: _outcome(asyncio.run(run())))
+    else:
+        done = asyncio.run_coroutine_threadsafe(run(), loop)
+    done.add_done_callback(lambda _: inbox.put(None))
+    try:
+        while (request := inbox.get()) is not None:
+            try:
+                _settle(request[1], call_next(*request[0]), None)
+            except BaseException as error:
+                _settle(request[1], None, error)
+    finally:
+        done.cancel()
+    return _outcome(done.result())
+
+
+async def sync_around_async(intercept: Callable[[Any], Any], call_next: Callable[..., Awaitable[Any]]) -> Any:
+    inbox = _Inbox()
+
+    def send_back(*arguments: Any) -> Any:
+        future: Future[Any] = Future()
+        inbox.put((arguments, future))
+        return _outcome(future.result())
+
+    done = _in_thread(lambda: intercept(send_back))
+    done.add_done_callback(lambda _: inbox.put(None))
+    try:
+        while (request := await inbox.get()) is not None:
+            try:
+                _settle(request[1], await call_next(*request[0]), None)
+            except BaseException as error:
+                _settle(request[1], None, error)
+                if not isinstance(error, Exception):
+                    raise
+    finally:
+        inbox.close()
+    return _outcome(done.result())
+
+
+def _in_thread(work: Callable[[], Any]) -> Future[Any]:
+    """A thread of its own: with a pool, intercepts that wait for their tools could use up every worker."""
+    done: Future[Any] = Future()
+
+    def run() -> None:
+        try:
+            _settle(done, work(), None)
+        except BaseException as error:
+            _settle(done, None, error)
+
+    context = contextvars.copy_context()
+    threading.Thread(target=context.run, args=(run,), name="lineage-otel-intercept", daemon=True).start()
+    return done
+
+
+class _Inbox:
+    """From a thread to a task. Once the task has left, requests are refused, so no thread is stranded."""
+
+    def __init__(self) -> None:
+        self._requests: queue.SimpleQueue[Request | None] = queue.SimpleQueue()
+        self._closed = False
+        if in_asyncio():
+            self._count: Any = asyncio.Semaphore(0)
+            self._soon = asyncio.get_running_loop().call_soon_threadsafe
+        else:
+            trio = sys.modules["trio"]
+            self._count, self._soon = trio.Semaphore(0), trio.lowlevel.current_trio_token().run_sync_soon
+
+    def put(self, request: Request | None) -> None:
+        self._requests.put(request)
+        if self._closed:
+            self.close()
+        else:
+            with contextlib.suppress(RuntimeError):  # The loop has gone.
+                self._soon(self._count.release)
+
+    async def get(self) -> Request | None:
+        await self._count.acquire()
+        return self._requests.get_nowait()
+
+    def close(self) -> None:
+        self._closed = True
+        with contextlib.suppress(queue.Empty):
+            while True:
+                if (request := self._requests.get_nowait()) is not None:
+                    _settle(request[1], None, RuntimeError("the tool call is over"))

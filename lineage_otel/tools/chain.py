@@ -1,0 +1,203 @@
+"""Runs a tool through the intercepts. Every hook and every public way to run a tool ends up here.
+
+Nothing in this module is contained: an intercept that fails must fail the call.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any, NamedTuple
+
+from lineage_otel import ambient
+from lineage_otel.tools import intercepts
+from lineage_otel.tools.contract import ToolExecutionContext, ToolResult
+from lineage_otel.tools.execution import Execution, Invocation
+from lineage_otel.tools.values import own_copy, plain, same
+
+Arguments = dict[str, Any]
+
+
+def run_tool(invocation: Invocation, call: Callable[[Arguments], Any]) -> ToolResult:
+    """``call`` gets ``invocation.arguments`` itself unless an intercept has changed them."""
+    if (owner := _owner(invocation)) is not None:
+        return _within(owner, call(invocation.arguments))
+    chain = _Chain(invocation)
+    try:
+        with chain:
+            chain.wait()
+            outcome = chain.succeed(chain.run(0, chain.first, call))
+    finally:
+        chain.wait()
+    return outcome
+
+
+async def arun_tool(invocation: Invocation, call: Callable[[Arguments], Awaitable[Any]]) -> ToolResult:
+    if (owner := _owner(invocation)) is not None:
+        return _within(owner, await call(invocation.arguments))
+    chain = _Chain(invocation)
+    try:
+        with chain:
+            await chain.async_wait()
+            outcome = chain.succeed(await chain.arun(0, chain.first, call))
+    except Exception:
+        await chain.async_wait()
+        raise
+    await chain.async_wait()
+    return outcome
+
+
+def _owner(invocation: Invocation) -> Execution | None:
+    """The execution that an outer hook has already started for this very tool."""
+    outer = ambient.current_execution()
+    if outer is None or invocation.hook in outer.hooks or invocation.name != outer.invocation.name:
+        return None
+    if invocation.call_id and outer.call_id and invocation.call_id != outer.call_id:
+        return None
+    outer.hooks.add(invocation.hook)
+    return outer
+
+
+def _within(execution: Execution, value: Any) -> ToolResult:
+    if isinstance(value, ToolResult):
+        if value.annotation is not None:
+            execution.annotation = value.annotation
+        value = value.result
+    return ToolResult(value, execution.annotation)
+
+
+class _Version(NamedTuple):
+    """The arguments on their way down the chain."""
+
+    arguments: Arguments
+    as_json: Any
+    changed_by: tuple[str, ...] = ()
+
+
+class _Chain:
+    def __init__(self, invocation: Invocation) -> None:
+        self.links = intercepts.chain()
+        self.execution = Execution(invocation)
+        self.first = _Version(invocation.arguments, self.execution.arguments)
+        self.ran = False
+        self.answered_by: str | None = None
+
+    def __enter__(self) -> None:
+        self.execution.enter()
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self.execution.leave(error)
+        if error is not None:
+            self.execution.fail(error, None if self.ran else self.answered_by)
+
+    def succeed(self, outcome: ToolResult) -> ToolResult:
+        return self.execution.succeed(outcome, None if self.ran else self.answered_by)
+
+    def wait(self) -> None:
+        if self.execution.receipt is not None:
+            self.execution.receipt.wait()
+
+    async def async_wait(self) -> None:
+        if self.execution.receipt is not None:
+            await self.execution.receipt.async_wait()
+
+    def run(self, depth: int, version: _Version, call: Callable[[Arguments], Any]) -> ToolResult:
+        if depth == len(self.links):
+            return _within(self.execution, call(self._arrive(version)))
+        with _Layer(self, self.links[depth], version) as layer:
+
+            def call_next(arguments: Mapping[str, Any] | None = None) -> ToolResult:
+                return layer.passed(self.run(depth + 1, layer.pass_on(arguments), call))
+
+            if not layer.is_async:
+                return layer.returned(layer.intercept(call_next))
+            from lineage_otel.tools.bridge import async_around_sync
+
+            return layer.returned(async_around_sync(layer.bridged, call_next))
+
+    async def arun(
+        self, depth: int, version: _Version, call: Callable[[Arguments], Awaitable[Any]]
+    ) -> ToolResult:
+        if depth == len(self.links):
+            return _within(self.execution, await call(self._arrive(version)))
+        with _Layer(self, self.links[depth], version) as layer:
+
+            async def call_next(arguments: Mapping[str, Any] | None = None) -> ToolResult:
+                return layer.passed(await self.arun(depth + 1, layer.pass_on(arguments), call))
+
+            if layer.is_async:
+                return layer.returned(await layer.intercept(call_next))
+            from lineage_otel.tools.bridge import sync_around_async
+
+            return layer.returned(await sync_around_async(layer.bridged, call_next))
+
+    def _arrive(self, version: _Version) -> Arguments:
+        """The tool is about to run."""
+        execution = self.execution
+        self.ran, execution.annotation, execution.hooks = True, None, {execution.invocation.hook}
+        if not version.changed_by or _equal(version, self.first):
+            return self.first.arguments
+        execution.rewritten(version.as_json, version.changed_by)
+        return version.arguments
+
+
+def _equal(one: _Version, other: _Version) -> bool:
+    """The JSON shows changes inside an object that both share; the values, changes that JSON hides."""
+    return same(one.as_json, other.as_json) and same(one.arguments, other.arguments)
+
+
+class _Layer:
+    """One intercept's turn."""
+
+    def __init__(self, chain: _Chain, registration: intercepts.Registration, version: _Version) -> None:
+        execution = chain.execution
+        self.is_async = registration.is_async
+        self._chain, self._name, self._version = chain, registration.name, version
+        self._context = ToolExecutionContext(
+            execution.invocation.name, own_copy(dict(version.arguments)), execution.call_id
+        )
+        self.intercept: Callable[[Any], Any] = functools.partial(registration.function, self._context)
+        self._over = self._got_result = False
+
+    def __enter__(self) -> _Layer:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._over = True
+        self._chain.answered_by = self._chain.answered_by or self._name
+
+    def bridged(self, send_back: Callable[..., Any]) -> Any:
+        def call_next(arguments: Mapping[str, Any] | None = None) -> Any:
+            self._refuse_if_over()
+            return send_back(arguments)
+
+        return self.intercept(call_next)
+
+    def _refuse_if_over(self) -> None:
+        if self._over:
+            raise RuntimeError(f"call_next was used after the intercept {self._name!r} had returned")
+
+    def pass_on(self, arguments: Mapping[str, Any] | None) -> _Version:
+        self._refuse_if_over()
+        arguments = self._context.arguments if arguments is None else arguments
+        if not isinstance(arguments, Mapping):
+            kind = type(arguments).__name__
+            raise TypeError(
+                f"the intercept {self._name!r} passed call_next a {kind}, not a dict of arguments"
+            )
+        self._chain.answered_by = None
+        arguments = own_copy(dict(arguments))
+        version = _Version(arguments, plain(arguments), (*self._version.changed_by, self._name))
+        return self._version if _equal(version, self._version) else version
+
+    def passed(self, outcome: ToolResult) -> ToolResult:
+        self._got_result = True
+        return outcome
+
+    def returned(self, outcome: object) -> ToolResult:
+        if not isinstance(outcome, ToolResult):
+            kind = type(outcome).__name__
+            raise TypeError(f"the intercept {self._name!r} returned a {kind}, not a ToolResult")
+        if not self._got_result:
+            self._chain.answered_by = self._name
+        return outcome

@@ -1,0 +1,40 @@
+"""What tools and intercepts hand to each other."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True, slots=True)
+class ToolResult:
+    """How every execution ends."""
+
+    result: Any
+    annotation: Any = None
+    """Any JSON value. It is recorded beside the result, and never read or sent to the model."""
+
+    def __str__(self) -> str:
+        """Only the result, for the sake of code that turns whatever a tool returns into text for a model."""
+        return str(self.result)
+
+
+@dataclass(slots=True)
+class ToolExecutionContext:
+    """What an intercept is told. The arguments are its own copy, which it may change."""
+
+    tool_name: str
+    arguments: dict[str, Any]
+    tool_call_id: str | None = None
+
+
+class ToolDenied(Exception):
+    """Raised by an intercept to stop a tool. A framework gives its text to the model as an error result."""
+
+
+class HookError(RuntimeError):
+    """Intercepts are registered, but a framework runs its tools where we cannot apply them."""
+
+
+Intercept = Callable[[ToolExecutionContext, Callable[..., Any]], ToolResult | Awaitable[ToolResult]]

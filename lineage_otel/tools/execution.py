@@ -1,0 +1,173 @@
+"""One execution of a tool, from its start to its record. Telemetry can fail or be off; this goes on."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from lineage_otel import ambient, runtime
+from lineage_otel.guard import contained
+from lineage_otel.jsonio import clean_text
+from lineage_otel.messages import Failure
+from lineage_otel.privacy import scrub
+from lineage_otel.records import Mark, Tool
+from lineage_otel.reentry import CRITICAL
+from lineage_otel.surroundings import here, whereabouts
+from lineage_otel.tools.contract import ToolDenied, ToolResult
+from lineage_otel.tools.values import annotation_json, plain
+
+if TYPE_CHECKING:
+    from lineage_otel.correlate.claims import Claim
+    from lineage_otel.waiting import Receipt
+
+_MAX_MARKS = 128
+"""The SDK's limit on a span's events."""
+
+
+def mcp_failure(result: Any) -> Failure | None:
+    """An MCP ``CallToolResult``, as an object or as JSON, reports a failure as data."""
+    if type(result) is not dict and "CallToolResult" not in [kind.__name__ for kind in type(result).__mro__]:
+        return None
+    fields = result if type(result) is dict else plain(result)
+    if fields.get("isError") is not True or not isinstance(fields.get("content"), list):
+        return None
+    blocks = plain(fields["content"])
+    texts = [str(block["text"]) for block in blocks if isinstance(block, dict) and "text" in block]
+    return Failure("tool_error", "\n".join(texts))
+
+
+@dataclass(slots=True)
+class Invocation:
+    """A tool that is about to run, as a hook sees it."""
+
+    name: str
+    arguments: dict[str, Any]
+    call_id: str | None = None
+    hook: str = "managed"
+    """Who saw it. Different hooks that see one execution leave it to the outermost."""
+    failure_of: Callable[[Any], Failure | None] = mcp_failure
+    """Finds a failure that the result reports as data."""
+    pauses: tuple[type[BaseException], ...] = ()
+    """Exceptions by which a framework suspends a tool. They make it ``interrupted``, not failed."""
+    remote: Tool | None = None
+    """The execution's own record in another process, of which this one is then a plain child."""
+
+
+class Execution:
+    def __init__(self, invocation: Invocation) -> None:
+        self.invocation = invocation
+        self.outer = ambient.current_execution()
+        self.call_id = invocation.call_id or None
+        self.arguments = plain(invocation.arguments)
+        """As JSON, taken before any intercept or the tool could change them."""
+        self.annotation: Any = None
+        self.hooks = {invocation.hook}
+        self.ended = False
+        self.record: Tool | None = None
+        self.receipt: Receipt | None = None
+        """The write that the caller should wait for, after the start and again after the end."""
+        self._claim: Claim | None = None
+        self._otel_token: Any = None
+        with contained("starting a tool span"):
+            self._recorder = recorder = runtime.recorder()
+            if recorder is not None:
+                self._start()
+
+    def _start(self) -> None:
+        recorder, invocation = self._recorder, self.invocation
+        assert recorder is not None
+        origin = here("TOOL", recorder.delivery.app_provider())
+        name = clean_text(str(invocation.name))
+        call_id = None if self.call_id is None else clean_text(str(self.call_id))
+        with CRITICAL:
+            claims = recorder.claims
+            if invocation.remote is not None:
+                claim = claims.start_inner(name, self.arguments, origin, invocation.remote)
+            else:
+                claim = claims.start(name, self.arguments, call_id, origin, whereabouts())
+            self._claim, self.record = claim, claim.record
+            self.call_id = self.call_id or claim.provider_id
+            recorder.running_tools[self] = self.interrupt
+            self.receipt = recorder.commit(claims.opening(claim))
+
+    @property
+    def owner(self) -> Tool | None:
+        """The tool span that model calls made in here belong under."""
+        return self.invocation.remote or self.record
+
+    def enter(self) -> None:
+        """Make this the current tool, and its span the current one."""
+        self._before = ambient.state.get()
+        ambient.change(execution=self)
+        if self.record is not None and self._recorder is not None and self._recorder.delivery.is_on:
+            with contained("starting a tool span"):
+                from lineage_otel.otel.spans import make_current
+
+                self._otel_token = make_current(self.record)
+
+    def leave(self, error: BaseException | None) -> None:
+        if isinstance(error, GeneratorExit):  # The collector is closing a coroutine, in some other context.
+            return
+        ambient.change(execution=self._before.execution, runs=self._before.runs)
+        if self._otel_token is not None:
+            sys.modules["opentelemetry.context"].detach(self._otel_token)
+
+    def mark(self, name: str, data: Any) -> None:
+        if self.record is not None and not self.ended and len(self.record.marks) < _MAX_MARKS:
+            self.record.marks.append(Mark(clean_text(str(name)), time.time_ns(), plain(data)))
+
+    def rewritten(self, arguments: Any, by: tuple[str, ...]) -> None:
+        if self.record is not None:
+            self.record.original_arguments, self.record.arguments = self.arguments, arguments
+            self.record.rewritten_by = [clean_text(name) for name in by]
+
+    def succeed(self, outcome: ToolResult, answered_by: str | None = None) -> ToolResult:
+        """Returns the outcome, less an annotation that is not JSON."""
+        annotation = annotation_json(outcome.annotation, self.invocation.name)
+        if (record := self.record) is not None and not self.ended:
+            with contained("recording a tool's result"):
+                record.result, record.annotation = plain(outcome.result), annotation
+                record.answered_by = answered_by and clean_text(answered_by)
+                if (failure := self.invocation.failure_of(outcome.result)) is not None:
+                    record.status, record.error = "error", _safe(failure)
+        self._end()
+        return outcome if annotation is not None or outcome.annotation is None else ToolResult(outcome.result)
+
+    def fail(self, error: BaseException | str, answered_by: str | None = None) -> None:
+        if (record := self.record) is not None and not self.ended:
+            record.status = "error"
+            record.error = Failure("tool_error" if isinstance(error, str) else type(error).__name__)
+            with contained("recording a tool's failure"):
+                record.error = _safe(
+                    Failure(record.error.type, plain(error if type(error) is str else str(error)))
+                )
+            if isinstance(error, ToolDenied):
+                record.status, record.answered_by = "denied", answered_by and clean_text(answered_by)
+                record.arguments, record.original_arguments, record.rewritten_by = self.arguments, None, []
+            elif isinstance(error, self.invocation.pauses) or not isinstance(error, (Exception, str)):
+                record.status = "interrupted"
+        self._end()
+
+    def interrupt(self) -> None:
+        if self.record is not None and not self.ended:
+            self.record.status = "interrupted"
+            self.record.error = Failure("interrupted", "The tool had not ended when tracing did.")
+            self._record_end()
+
+    def _end(self) -> None:
+        self.ended, self.receipt = True, None
+        if self._recorder is not None and self._claim is not None:
+            self._recorder.safely(self._record_end)
+
+    def _record_end(self) -> None:
+        recorder, claim = self._recorder, self._claim
+        if recorder is not None and claim is not None and recorder.running_tools.pop(self, None) is not None:
+            with contained("recording a tool"), CRITICAL:
+                self.receipt = recorder.commit(recorder.claims.closing(claim, time.time_ns()))
+
+
+def _safe(failure: Failure) -> Failure:
+    return scrub(Failure(failure.type, clean_text(failure.message)), ())

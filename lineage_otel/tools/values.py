@@ -1,0 +1,83 @@
+"""Copies of the app's Python values: as JSON for the record, and as they are for an intercept."""
+
+from __future__ import annotations
+
+import base64
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from lineage_otel import jsonio
+from lineage_otel.guard import warn_once
+
+_MAX_DEPTH = 32
+
+
+def _unknown(value: Any) -> Any:
+    if hasattr(type(value), "model_dump"):
+        return value.model_dump(mode="json", by_alias=True, exclude_none=True)
+    if isinstance(value, Mapping):
+        return dict(value)
+    # The default text of an object is only its address.
+    has_text = any("__str__" in vars(kind) or "__repr__" in vars(kind) for kind in type(value).__mro__[:-1])
+    return str(value) if has_text else f"<{type(value).__qualname__}>"
+
+
+_encode = msgspec.json.Encoder(enc_hook=_unknown).encode
+
+
+def plain(value: Any, depth: int = 0) -> Any:
+    """A JSON value that is as close as we can get. It never raises, and consumes no iterator."""
+    if isinstance(value, str):
+        return jsonio.clean_text(str.__str__(value))
+    if isinstance(value, (bytes, bytearray)):
+        return {"mime_type": "application/octet-stream", "data": base64.b64encode(value).decode()}
+    try:
+        return jsonio.loads(_encode(value))
+    except Exception:  # The app's own ``__str__`` or serializer can raise anything.
+        if depth < _MAX_DEPTH and isinstance(value, dict):
+            inner = [(key, item) for key, item in value.items() if item is not value]
+            return {str(plain(key, _MAX_DEPTH)): plain(item, depth + 4) for key, item in inner}
+        if depth < _MAX_DEPTH and isinstance(value, (list, tuple)):
+            return [plain(item, depth + 4) for item in value if item is not value]
+        return f"<{type(value).__qualname__}>"
+
+
+def annotation_json(annotation: Any, tool_name: str) -> Any:
+    """The annotation exactly, or None and a warning if it is not JSON."""
+    if annotation is None:
+        return None
+    try:
+        return jsonio.loads(json.dumps(annotation, allow_nan=False))
+    except (TypeError, ValueError, RecursionError) as error:
+        message = f"an annotation of the tool {tool_name!r} is not JSON and was dropped: {error}"
+        warn_once(f"annotation {tool_name}", message)
+        return None
+
+
+def own_copy(value: Any, depth: int = 0) -> Any:
+    """Copy dicts and lists, which an intercept may change in place, and share all else."""
+    if depth < _MAX_DEPTH:
+        if type(value) is dict:
+            return {key: own_copy(item, depth + 1) for key, item in value.items()}
+        if type(value) is list:
+            return [own_copy(item, depth + 1) for item in value]
+    return value
+
+
+def same(one: Any, other: Any, depth: int = 0) -> bool:
+    """Equality in which ``True`` is not 1, and which no ``__eq__`` can break."""
+    if one is other:
+        return True
+    if isinstance(one, bool) or isinstance(other, bool) or depth > jsonio.MAX_DEPTH:
+        return False
+    if isinstance(one, dict) and isinstance(other, dict):
+        return one.keys() == other.keys() and all(same(v, other[k], depth + 1) for k, v in one.items())
+    if isinstance(one, (list, tuple)) and isinstance(other, (list, tuple)):
+        return len(one) == len(other) and all(same(a, b, depth + 1) for a, b in zip(one, other, strict=True))
+    try:
+        return bool(one == other)
+    except Exception:
+        return False
