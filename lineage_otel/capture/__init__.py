@@ -17,8 +17,13 @@ TAPS = {
     "httpx2": "httpx",
     "aiohttp": "aiohttp",
     "urllib3": "urllib3",
+    "opentelemetry.sdk.trace": "otel_spans",
 }
-FRAMEWORKS: dict[str, str] = {}
+FRAMEWORKS: dict[str, str] = {
+    "anthropic.lib.tools._beta_runner": "anthropic_runner",
+    "pydantic_ai": "pydantic_ai",
+    "mcp": "mcp",
+}
 
 _unhooked: dict[str, str] = {}
 """The frameworks whose hook has failed, and why."""

@@ -1,0 +1,94 @@
+"""What a client tells a server about an execution, in the ``_meta`` of its request."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any, NamedTuple
+
+import msgspec
+from msgspec import Meta, Struct
+
+from lineage_otel import ambient
+from lineage_otel.records import Tool
+from lineage_otel.tools import intercepts
+from lineage_otel.tools.values import plain, same
+
+KEY = "lineage-otel/tool"
+
+_TraceId = Annotated[str, Meta(pattern=r"\A(?!0{32})[0-9a-f]{32}\Z")]
+_SpanId = Annotated[str, Meta(pattern=r"\A(?!0{16})[0-9a-f]{16}\Z")]
+_Label = Annotated[str, Meta(min_length=1, max_length=4096, pattern=r"\A[^\ud800-\udfff]*\Z")]
+
+
+class ToolSpan(Struct, omit_defaults=True):
+    """The fields have the names that they have in a Tool."""
+
+    trace_id: _TraceId
+    span_id: _SpanId
+    sampled: bool
+    session_id: _Label
+    conversation_id: _Label
+    run_id: _SpanId | None = None
+
+
+class Identity(Struct, omit_defaults=True):
+    call_id: _Label | None = None
+    span: ToolSpan | None = None
+    """None when the client has intercepts but no tracing."""
+    token: _Label | None = None
+    """By this, a server in the client's own process finds the execution itself."""
+
+    def remote(self, name: str) -> Tool | None:
+        """A stand-in for the client's record."""
+        if self.span is None:
+            return None
+        place = msgspec.structs.asdict(self.span)
+        return Tool(**place, start=0, name=name, capture="observed", call_id=self.call_id)
+
+
+class Stamped(dict[str, Any]):
+    """A ``_meta`` of our making, whose call has been through the chain. A forwarded copy is a plain dict."""
+
+
+class _Flight(NamedTuple):
+    name: str
+    arguments: Any
+    state: ambient.Ambient
+    applied: tuple[intercepts.Registration, ...]
+
+
+_flights: dict[str, _Flight] = {}
+
+
+@contextlib.contextmanager
+def stamped(meta: Mapping[str, Any] | None, name: str, arguments: Any) -> Iterator[Stamped]:
+    """A copy of ``meta`` that names the current execution, for as long as its request is under way."""
+    token = os.urandom(16).hex()
+    identity = Identity(token=token)
+    if (execution := ambient.current_execution()) is not None:
+        identity.call_id = execution.call_id and plain(str(execution.call_id))
+        if (tool := execution.owner) is not None:
+            identity.span = ToolSpan(*(getattr(tool, field) for field in ToolSpan.__struct_fields__))
+    _flights[token] = _Flight(name, arguments, ambient.state.get(), intercepts.chain())
+    try:
+        yield Stamped({**(meta or {}), KEY: msgspec.to_builtins(identity)})
+    finally:
+        del _flights[token]
+
+
+def read(meta: Mapping[str, Any] | None) -> Identity:
+    """Anyone may have written it. If any of it is malformed, none of it counts."""
+    try:
+        return msgspec.convert((meta or {}).get(KEY, {}), Identity)
+    except (msgspec.ValidationError, UnicodeError):
+        return Identity()
+
+
+def local_caller(identity: Identity, name: str, arguments: Any) -> ambient.Ambient | None:
+    """The client's context, if it is in this process and has put this very call through our intercepts."""
+    flight = _flights.get(identity.token or "")
+    if flight is None or flight.name != name or not same(plain(flight.arguments), plain(arguments)):
+        return None
+    return flight.state if set(intercepts.chain()) <= set(flight.applied) else None

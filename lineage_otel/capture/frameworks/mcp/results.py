@@ -1,0 +1,31 @@
+"""What an intercept answers, in the shape that MCP expects."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import Any
+
+from mcp import types
+
+from lineage_otel.jsonio import dumps
+from lineage_otel.tools.values import plain
+
+
+def error_result(text: str) -> types.CallToolResult:
+    return _result(plain(text), isError=True)
+
+
+def as_result(value: Any) -> Any:
+    """A bare value goes out as text and as structured content, as an ``MCPServer`` tool's does."""
+    if isinstance(value, (types.Result, types.ErrorData)):
+        return value
+    value = plain(value)
+    if isinstance(value, dict) and isinstance(value.get("content"), list):
+        with contextlib.suppress(ValueError):
+            return types.CallToolResult.model_validate(value)
+    structured = value if isinstance(value, dict) else {"result": value}
+    return _result(value if isinstance(value, str) else dumps(value), structuredContent=structured)
+
+
+def _result(text: str, **fields: Any) -> types.CallToolResult:
+    return types.CallToolResult.model_validate({"content": [{"type": "text", "text": text}], **fields})

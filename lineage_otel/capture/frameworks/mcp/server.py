@@ -1,0 +1,87 @@
+"""A server's ``tools/call``: an execution of its own, or a part of the client's."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from mcp import MCPError, types
+
+from lineage_otel import ambient
+from lineage_otel.capture.frameworks.mcp.identity import Identity, local_caller, read
+from lineage_otel.capture.frameworks.mcp.results import as_result, error_result
+from lineage_otel.messages import Failure
+from lineage_otel.tools.chain import arun_tool
+from lineage_otel.tools.contract import ToolDenied
+from lineage_otel.tools.execution import Invocation, mcp_failure
+
+_HOOK = "mcp-server"
+Handler = Callable[[Any, Any], Awaitable[Any]]
+
+
+async def serve(handler: Handler, context: Any, params: Any) -> Any:
+    identity = read(context.meta)
+    caller = local_caller(identity, params.name, params.arguments or {})
+    before = ambient.state.get()
+    # The tool in which a server happened to be started has nothing to do with its requests.
+    ambient.state.set(caller or before._replace(execution=None))
+    try:
+        if caller is not None and caller.execution is not None:
+            caller.execution.hooks.add(_HOOK)
+            return await handler(context, params)
+        return await _execute(handler, context, params, identity)
+    finally:
+        ambient.state.set(before)
+
+
+async def _execute(handler: Handler, context: Any, params: Any, identity: Identity) -> Any:
+    name = params.name
+    invocation = Invocation(
+        name, params.arguments or {}, identity.call_id, _HOOK, _failure, remote=identity.remote(name)
+    )
+    handlers_own: list[Any] = []
+    """Its results and exceptions, which go on untouched."""
+
+    async def run(given: dict[str, Any]) -> Any:
+        request = params if given is invocation.arguments else params.model_copy(update={"arguments": given})
+        try:
+            handlers_own.append(result := await handler(context, request))
+        except Exception as error:
+            handlers_own.append(error)
+            raise
+        return result
+
+    try:
+        result = (await arun_tool(invocation, run)).result
+    except ToolDenied as denial:
+        return error_result(str(denial))
+    except Exception as error:
+        if isinstance(error, MCPError) or any(error is own for own in handlers_own):
+            raise
+        # As with a tool that crashes, the text stays on the server.
+        logging.getLogger("lineage_otel").exception("lineage-otel: an intercept of the tool %r failed", name)
+        return error_result(f"Error executing tool {name}")
+    return result if any(result is own for own in handlers_own) else as_result(result)
+
+
+def _failure(result: Any) -> Failure | None:
+    if isinstance(result, types.ErrorData):
+        return Failure("tool_error", result.message)
+    return mcp_failure(result)
+
+
+def note_error(name: str, error: Exception) -> None:
+    """``MCPServer`` is about to turn a tool's exception into a result that may not say what it was."""
+    execution = ambient.current_execution()
+    if execution is None or _HOOK not in execution.hooks or execution.invocation.name != name:
+        return
+    cause = error.__cause__ or error
+    sent, real = str(error), Failure(type(cause).__name__, str(cause))
+    reported = execution.invocation.failure_of
+
+    def failure_of(result: Any) -> Failure | None:
+        failure = reported(result)
+        return real if failure is not None and failure.message == sent else failure
+
+    execution.annotation, execution.invocation.failure_of = None, failure_of
