@@ -50,7 +50,9 @@ async def arun_tool(invocation: Invocation, call: Callable[[Arguments], Awaitabl
 def _owner(invocation: Invocation) -> Execution | None:
     """The execution that an outer hook has already started for this very tool."""
     outer = ambient.current_execution()
-    if outer is None or invocation.hook in outer.hooks or invocation.name != outer.invocation.name:
+    if outer is None or invocation.hook in outer.hooks:
+        return None
+    if invocation.name != outer.invocation.name and invocation.name not in outer.invocation.aliases:
         return None
     if invocation.call_id and outer.call_id and invocation.call_id != outer.call_id:
         return None

@@ -52,6 +52,8 @@ class Invocation:
     """Finds a failure that the result reports as data."""
     pauses: tuple[type[BaseException], ...] = ()
     """Exceptions by which a framework suspends a tool. They make it ``interrupted``, not failed."""
+    aliases: tuple[str, ...] = ()
+    """Other names by which an inner hook may know this tool, such as its function's."""
     remote: Tool | None = None
     """The execution's own record in another process, of which this one is then a plain child."""
 
@@ -79,7 +81,7 @@ class Execution:
     def _start(self) -> None:
         recorder, invocation = self._recorder, self.invocation
         assert recorder is not None
-        origin = here("TOOL", recorder.delivery.app_provider())
+        origin = here("TOOL", recorder.delivery.app_provider(), invocation.name)
         name = clean_text(str(invocation.name))
         call_id = None if self.call_id is None else clean_text(str(self.call_id))
         with CRITICAL:
