@@ -6,17 +6,20 @@ import os
 import sys
 import threading
 import time
+from collections.abc import Mapping
 from typing import Any
 
 from lineage_otel import ambient
+from lineage_otel.capture.taps import otel_spans
 from lineage_otel.correlate.claims import Whereabouts
 from lineage_otel.correlate.origin import Foreign, Origin
+from lineage_otel.guard import warn_once
 from lineage_otel.waiting import in_asyncio
 
 _MODEL_OPERATIONS = ("chat", "generate_content", "text_completion")
 
 
-def here(kind: str, app_provider: Any) -> Origin:
+def here(kind: str, app_provider: Any, tool_name: str | None = None) -> Origin:
     """The origin of a model call (``kind`` is "LLM") or a tool ("TOOL") that starts now."""
     origin = Origin(time=time.time_ns(), tool=ambient.current_tool(), runs=ambient.state.get().runs)
     task = sys.modules["asyncio"].current_task() if in_asyncio() else None
@@ -26,12 +29,58 @@ def here(kind: str, app_provider: Any) -> Origin:
         origin.agent = scope.agent_in(origin.tool)
     trace = sys.modules.get("opentelemetry.trace")  # If nobody has imported it, nobody has a span.
     if trace is not None and (span := trace.get_current_span()) is not trace.INVALID_SPAN:
-        origin.parent = _foreign(span.get_span_context())
-        if origin.parent is not None and _kind_of(span) == kind:
-            origin.twin, origin.parent = origin.parent, _foreign(getattr(span, "parent", None))
-            resource = getattr(app_provider, "resource", None)
-            origin.twin_has_usage = resource is not None and getattr(span, "resource", None) is resource
+        twins, parent = _same_work(span, kind, tool_name)
+        origin.parent = _foreign(parent)
+        if twins:
+            origin.twin = _foreign(twins[0].get_span_context())
+            origin.twin_has_usage = any(_goes_through(twin, app_provider) for twin in twins)
+            if kind == "LLM":
+                _warn_of_overlap(twins[0], origin.twin_has_usage)
     return origin
+
+
+def _same_work(span: Any, kind: str, tool_name: str | None) -> tuple[list[Any], Any]:
+    """Other tracers' spans for this very call, innermost first, and the context of the span around them.
+
+    A framework, an SDK and an HTTP library may each have one, nested in that order.
+    """
+    twins, context = [], span.get_span_context()
+    while span is not None and span.is_recording():
+        attributes = getattr(span, "attributes", None) or {}
+        if _kind_of(attributes) == kind:
+            named = attributes.get("gen_ai.tool.name") or attributes.get("tool.name")
+            if tool_name and named and named != tool_name:
+                break
+            twins.append(span)
+        elif kind != "LLM" or twins or not _is_http_request(span, attributes):
+            break
+        context = getattr(span, "parent", None)
+        span = otel_spans.find(context)
+    return twins, context
+
+
+def _is_http_request(span: Any, attributes: Mapping[str, Any]) -> bool:
+    is_client = getattr(getattr(span, "kind", None), "name", None) == "CLIENT"
+    return is_client and ("http.request.method" in attributes or "http.method" in attributes)
+
+
+def _goes_through(span: Any, provider: Any) -> bool:
+    """Two providers can share a resource, so that decides only where the processors are hidden."""
+    for of_span, of_provider in (("_span_processor", "_active_span_processor"), ("resource", "resource")):
+        one, other = getattr(span, of_span, None), getattr(provider, of_provider, None)
+        if one is not None and other is not None:
+            return one is other
+    return False
+
+
+def _warn_of_overlap(twin: Any, shared: bool) -> None:
+    tracer = getattr(getattr(twin, "instrumentation_scope", None), "name", None) or "another tracer"
+    usage = (
+        "ours leave out the standard usage keys, so that tokens are counted once"
+        if shared
+        else "both report usage, so a backend that gets both will count tokens twice"
+    )
+    warn_once("overlap", f"{tracer} also traces model calls; our spans link to its spans, and {usage}")
 
 
 def whereabouts() -> Whereabouts:
@@ -49,11 +98,8 @@ def _foreign(context: Any) -> Foreign | None:
     return Foreign(f"{context.trace_id:032x}", f"{context.span_id:016x}", bool(context.trace_flags.sampled))
 
 
-def _kind_of(span: Any) -> str | None:
-    """What another tracer's open span stands for, in any of the common conventions."""
-    attributes = getattr(span, "attributes", None)
-    if not attributes or not span.is_recording():
-        return None
+def _kind_of(attributes: Mapping[str, Any]) -> str | None:
+    """What another tracer's span stands for, in any of the common conventions."""
     operation = attributes.get("gen_ai.operation.name")
     if operation in _MODEL_OPERATIONS or "llm.request.type" in attributes:
         return "LLM"

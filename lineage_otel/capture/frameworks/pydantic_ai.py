@@ -1,0 +1,128 @@
+"""pydantic-ai.
+
+Tools are hooked below the capabilities, where the toolset is called. Agents that already exist are then
+covered, and the framework still turns each exception into a retry, a failure or a deferral.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import functools
+import inspect
+import sys
+from collections.abc import AsyncIterator
+from types import ModuleType
+from typing import Any
+
+from lineage_otel import ambient, runtime
+from lineage_otel.capture.frameworks.steps import StandIn, hook, step, tools_matter
+
+_scopes: dict[str, ambient.Scope] = {}
+"""By the framework's run ID. With ``iter`` and ``run_stream``, the app's code runs between the steps."""
+
+
+def install(module: ModuleType) -> None:
+    from pydantic_ai.tool_manager import ToolManager
+
+    hook(ToolManager, "_raw_execute", ("validated",), _hook_execute)
+    hook(sys.modules["pydantic_ai.agent"]._PreparedAgentRun, "open", (), _hook_open)
+    hook(module.ModelRequestNode, "run", ("ctx",), _hook_request)
+    hook(module.ModelRequestNode, "stream", ("ctx",), _hook_stream)
+
+
+def _hook_open(original: Any) -> Any:
+    @contextlib.asynccontextmanager
+    async def open_run(prepared: Any) -> AsyncIterator[Any]:
+        run_id = prepared.state.run_id
+        _scopes[run_id] = scope = ambient.Scope(agent=prepared.agent_name)
+        try:
+            async with original(prepared) as run:
+                yield run
+        finally:
+            _scopes.pop(run_id, None)
+            scope.end()
+
+    return lambda prepared: open_run(prepared) if runtime.active else original(prepared)
+
+
+def _hook_request(original: Any) -> Any:
+    async def run(node: Any, ctx: Any) -> Any:
+        with step(_scopes.get(ctx.state.run_id)):
+            return await original(node, ctx)
+
+    return run
+
+
+def _hook_stream(original: Any) -> Any:
+    @contextlib.asynccontextmanager
+    async def stream(node: Any, ctx: Any, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
+        async with contextlib.AsyncExitStack() as stack:
+            with step(_scopes.get(ctx.state.run_id)):
+                events = await stack.enter_async_context(original(node, ctx, *args, **kwargs))
+            yield events
+
+    return stream
+
+
+def _hook_execute(original: Any) -> Any:
+    async def execute(manager: Any, validated: Any, *args: Any, **kwargs: Any) -> Any:
+        if tools_matter() and validated.tool.tool_def.kind != "output":
+            toolset, manager = manager.toolset, copy.copy(manager)  # The copy shares its retry counts.
+            manager.toolset = StandIn(toolset, call_tool=functools.partial(_call, toolset, validated.call))
+        return await original(manager, validated, *args, **kwargs)
+
+    return execute
+
+
+async def _call(toolset: Any, part: Any, name: str, validated: dict[str, Any], ctx: Any, tool: Any) -> Any:
+    from pydantic_ai import exceptions
+
+    from lineage_otel.tools.chain import arun_tool
+    from lineage_otel.tools.contract import ToolDenied
+    from lineage_otel.tools.execution import Invocation
+
+    arguments = _as_json(part, validated)
+
+    async def call(given: dict[str, Any]) -> Any:
+        values = validated if given is arguments else await _revalidate(given, part, validated, ctx, tool)
+        return await toolset.call_tool(name, values, ctx, tool)
+
+    pauses = (exceptions.CallDeferred, exceptions.ApprovalRequired)
+    invocation = Invocation(name, arguments, part.tool_call_id, "pydantic_ai", pauses=pauses)
+    try:
+        with step(_scopes.get(ctx.run_id)):
+            return (await arun_tool(invocation, call)).result
+    except ToolDenied as denial:  # Unlike ModelRetry, this does not use up the tool's retries.
+        raise exceptions.ToolFailed(str(denial) or "The tool call was denied.") from denial
+
+
+def _as_json(part: Any, validated: dict[str, Any]) -> dict[str, Any]:
+    """The model's arguments, with the values that the tool will get wherever those are JSON too."""
+    from lineage_otel.tools.values import own_copy, plain, same
+
+    arguments: dict[str, Any] = own_copy(part.args_as_dict())
+    for key in arguments.keys() & validated.keys():
+        if same(value := plain(validated[key]), validated[key]):
+            arguments[key] = value
+    return arguments
+
+
+async def _revalidate(
+    rewritten: dict[str, Any], part: Any, validated: dict[str, Any], ctx: Any, tool: Any
+) -> dict[str, Any]:
+    """Check rewritten arguments as the model's were. What they leave alone stays as capabilities set it."""
+    from pydantic_core import ValidationError, to_json
+
+    from lineage_otel.tools.values import same
+
+    def validate(arguments: dict[str, Any]) -> Any:
+        return tool.args_validator.validate_json(to_json(arguments), context=ctx.validation_context)
+
+    values = validate(rewritten)
+    with contextlib.suppress(ValidationError):
+        before = validate(_as_json(part, validated))
+        values |= {key: value for key, value in validated.items() if same(before.get(key), values.get(key))}
+    if tool.args_validator_func and inspect.isawaitable(check := tool.args_validator_func(ctx, **values)):
+        await check
+    return dict(values)

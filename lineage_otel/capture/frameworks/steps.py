@@ -1,0 +1,50 @@
+"""For frameworks whose run is driven step by step from the app's code, which must stay out of its scope."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from lineage_otel import ambient, runtime
+from lineage_otel.capture.patching import patch
+
+
+def hook(owner: Any, name: str, parameters: tuple[str, ...], wrap: Callable[[Any], Any]) -> None:
+    """Patch a method, unless its parameters after ``self`` no longer start with these."""
+    found = tuple(inspect.signature(getattr(owner, name)).parameters)[1:]
+    if found[: len(parameters)] != parameters:
+        raise TypeError(f"{owner.__name__}.{name} takes ({', '.join(found)})")
+    patch(owner, name, wrap)
+
+
+def tools_matter() -> bool:
+    intercepts = sys.modules.get("lineage_otel.tools.intercepts")
+    return runtime.active or (intercepts is not None and bool(intercepts.in_use()))
+
+
+@contextlib.contextmanager
+def step(scope: ambient.Scope | None) -> Iterator[None]:
+    """Be in a run's scope for a while, and then wherever the caller was."""
+    if scope is None:
+        yield
+        return
+    before = ambient.state.get().scope
+    scope.enter()
+    try:
+        yield
+    finally:
+        if ambient.state.get().scope is scope:  # A coroutine can be closed in another context.
+            ambient.change(scope=before)
+
+
+class StandIn:
+    """An object with some attributes replaced, so that the framework's own code calls us in their place."""
+
+    def __init__(self, real: Any, **replaced: Any) -> None:
+        vars(self).update(replaced, _real=real)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._real, name)

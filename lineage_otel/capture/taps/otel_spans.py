@@ -1,0 +1,29 @@
+"""Remembers the app's live spans. A span holds only its parent's ID, and we must see what the parent is."""
+
+from __future__ import annotations
+
+import weakref
+from types import ModuleType
+from typing import Any
+
+from lineage_otel.capture.patching import patch
+
+_live: weakref.WeakValueDictionary[tuple[int, int], Any] = weakref.WeakValueDictionary()
+
+
+def install(module: ModuleType) -> None:
+    patch(module.Span, "start", _remembering)
+
+
+def _remembering(original: Any) -> Any:
+    def start(span: Any, *args: Any, **kwargs: Any) -> Any:
+        if (context := span.get_span_context()) is not None:
+            _live[context.trace_id, context.span_id] = span
+        return original(span, *args, **kwargs)
+
+    return start
+
+
+def find(context: Any) -> Any:
+    """The span with this span context, if it was started in this process and is still held."""
+    return None if context is None else _live.get((context.trace_id, context.span_id))
