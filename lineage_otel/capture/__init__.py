@@ -20,6 +20,9 @@ TAPS = {
     "opentelemetry.sdk.trace": "otel_spans",
 }
 FRAMEWORKS: dict[str, str] = {
+    "agents": "openai_agents",
+    "langchain_core.tools.base": "langchain",
+    "langgraph.pregel": "langgraph",
     "anthropic.lib.tools._beta_runner": "anthropic_runner",
     "pydantic_ai": "pydantic_ai",
     "mcp": "mcp",

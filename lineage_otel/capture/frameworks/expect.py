@@ -1,0 +1,32 @@
+"""Checks that hooks share: of a framework's functions, of our own state, and of free-text arguments."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+from typing import Any
+
+from lineage_otel import runtime
+
+
+def expect(owner: Any, name: str, *parameters: str) -> None:
+    """Raise unless the function exists and has these parameters."""
+    found = inspect.signature(getattr(owner, name)).parameters
+    if missing := [parameter for parameter in parameters if parameter not in found]:
+        raise TypeError(f"{name} has no parameter {missing[0]!r}")
+
+
+def has_intercepts() -> bool:
+    intercepts = sys.modules.get("lineage_otel.tools.intercepts")
+    return intercepts is not None and bool(intercepts.chain())
+
+
+def is_watched() -> bool:
+    return runtime.active or has_intercepts()
+
+
+def text_input(arguments: dict[str, Any]) -> str:
+    """A tool that takes free text has the one argument ``input``."""
+    if arguments.keys() != {"input"} or not isinstance(arguments["input"], str):
+        raise TypeError("this tool takes text: its arguments must be {'input': TEXT}")
+    return arguments["input"]

@@ -1,0 +1,62 @@
+"""Frameworks turn a tool's exception into text before their hook sees it. This gets the exception back."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(slots=True)
+class Handled:
+    error: BaseException
+    text: Any
+    """What the framework made of it for the model."""
+
+
+_noted: ContextVar[list[Handled] | None] = ContextVar("lineage_otel.handled", default=None)
+
+
+def note(error: BaseException, text: Any) -> None:
+    if (noted := _noted.get()) is not None and text is not None:
+        noted.append(Handled(error, text))
+
+
+class Failures:
+    """The exceptions that the framework handled during one call, which may run its tool several times."""
+
+    def __init__(self) -> None:
+        self._noted: list[Handled] = []
+        self._replies: list[tuple[BaseException, Any]] = []
+        self._escaped: list[Exception] = []
+
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        self._noted = []
+        before = _noted.get()
+        _noted.set(self._noted)
+        try:
+            yield
+        except Exception as error:
+            self._escaped.append(error)
+            raise
+        finally:
+            if _noted.get() is self._noted:  # The collector can close a coroutine in another context.
+                _noted.set(before)
+
+    def reraise(self, result: Any, reply: Any) -> None:
+        """If ``result`` stands for an exception, raise that for the intercepts and the span to see."""
+        for handled in self._noted:
+            if handled.text is result:
+                self._replies.append((handled.error, reply))
+                raise handled.error
+
+    def reply_to(self, error: BaseException) -> Any:
+        """What the framework had made of this exception, or None if it has not handled it."""
+        return next((reply for known, reply in self._replies if known is error), None)
+
+    def has_escaped(self, error: BaseException) -> bool:
+        """The framework has seen this exception and let it pass."""
+        return any(known is error for known in self._escaped)

@@ -1,0 +1,176 @@
+"""LangChain's tools. Agents, ``ToolNode`` and direct calls all end in ``BaseTool.run`` or ``arun``."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Iterator
+from contextvars import ContextVar
+from types import ModuleType
+from typing import Any, NamedTuple
+
+from lineage_otel.capture.frameworks import handled
+from lineage_otel.capture.frameworks.expect import expect, has_intercepts, is_watched, text_input
+from lineage_otel.capture.patching import patch
+
+_HANDLERS = ("_handle_tool_error", "_handle_validation_error")
+
+
+class _Returned(NamedTuple):
+    """What a tool returned, before LangChain made a message of it."""
+
+    content: Any
+    artifact: Any = None
+
+
+_current: ContextVar[_Call | None] = ContextVar("lineage_otel.langchain", default=None)
+
+
+def install(module: ModuleType) -> None:
+    for name in ("run", "arun"):
+        expect(module.BaseTool, name, "tool_input", "tool_call_id")
+    for name in _HANDLERS:
+        expect(module, name, "e", "flag")
+    expect(module.BaseTool, "_filter_injected_args", "tool_input")
+    expect(module, "_format_output", "content", "artifact", "tool_call_id", "name", "status")
+
+    for name in _HANDLERS:
+        patch(module, name, _wrap_handler)
+    patch(module, "_format_output", _wrap_format)
+    patch(module.BaseTool, "run", lambda original: _wrap_run(original, module))
+    patch(module.BaseTool, "arun", lambda original: _wrap_arun(original, module))
+
+
+def _wrap_handler(original: Any) -> Any:
+    def handle(e: Exception, **kwargs: Any) -> Any:
+        text = original(e, **kwargs)
+        handled.note(e, text)
+        return text
+
+    return handle
+
+
+def _wrap_format(original: Any) -> Any:
+    def format_output(content: Any, artifact: Any, *args: Any, **kwargs: Any) -> Any:
+        if (call := _current.get()) is not None:
+            from lineage_otel.tools.contract import ToolResult
+
+            call.returned = _Returned(content, artifact)
+            content = content.result if isinstance(content, ToolResult) else content
+        return original(content, artifact, *args, **kwargs)
+
+    return format_output
+
+
+def _wrap_run(original: Any, base: ModuleType) -> Any:
+    def run(tool: Any, tool_input: Any, *args: Any, **kwargs: Any) -> Any:
+        if not is_watched():
+            return original(tool, tool_input, *args, **kwargs)
+        from lineage_otel.tools.chain import run_tool
+
+        call = _Call(base, tool, tool_input, kwargs.get("tool_call_id"))
+
+        def execute(arguments: dict[str, Any]) -> Any:
+            with call.running(arguments) as given:
+                return call.result_of(original(tool, given, *args, **kwargs))
+
+        with call.replying():
+            call.succeed(run_tool(call.invocation, execute).result)
+        return call.reply
+
+    return run
+
+
+def _wrap_arun(original: Any, base: ModuleType) -> Any:
+    async def arun(tool: Any, tool_input: Any, *args: Any, **kwargs: Any) -> Any:
+        if not is_watched():
+            return await original(tool, tool_input, *args, **kwargs)
+        from lineage_otel.tools.chain import arun_tool
+
+        call = _Call(base, tool, tool_input, kwargs.get("tool_call_id"))
+
+        async def execute(arguments: dict[str, Any]) -> Any:
+            with call.running(arguments) as given:
+                return call.result_of(await original(tool, given, *args, **kwargs))
+
+        with call.replying():
+            call.succeed((await arun_tool(call.invocation, execute)).result)
+        return call.reply
+
+    return arun
+
+
+class _Call:
+    def __init__(self, base: Any, tool: Any, tool_input: Any, call_id: str | None) -> None:
+        from lineage_otel.tools.execution import Invocation
+
+        self._base, self._tool, self._input, self._call_id = base, tool, tool_input, call_id
+        self._failures = handled.Failures()
+        self._intercepted = has_intercepts()
+        self.returned = _Returned(None)
+        self.reply: Any = None
+        # State, stores and the runtime are put among the arguments by the graph. They are not the model's.
+        is_dict = isinstance(tool_input, dict)
+        arguments = tool._filter_injected_args(tool_input) if is_dict else {"input": tool_input}
+        self.invocation = Invocation(tool.name, arguments, call_id, "langchain", self._failure_of)
+        if (errors := sys.modules.get("langgraph.errors")) is not None:
+            self.invocation.pauses = (errors.GraphBubbleUp,)
+        functions = (getattr(tool, field, None) for field in ("func", "coroutine"))
+        self.invocation.aliases = tuple(f.__name__ for f in functions if hasattr(f, "__name__") and f)
+
+    @contextlib.contextmanager
+    def running(self, arguments: dict[str, Any]) -> Iterator[Any]:
+        """Yields the tool's input."""
+        given, asked = self._input, self.invocation.arguments
+        if arguments is not asked and isinstance(given, dict):
+            given = arguments | {key: value for key, value in given.items() if key not in asked}
+        elif arguments is not asked:
+            given = text_input(arguments)
+        before = _current.get()
+        _current.set(self)
+        try:
+            with self._failures.watching():
+                yield given
+        finally:
+            if _current.get() is self:
+                _current.set(before)
+        self._failures.reraise(self.returned.content, self.reply)
+
+    def result_of(self, reply: Any) -> Any:
+        self.reply = reply
+        return self.returned.content
+
+    def succeed(self, result: Any) -> None:
+        if self._intercepted:  # They may have changed the result in place.
+            self.reply = self._message(result, self.returned.artifact, "success")
+
+    @contextlib.contextmanager
+    def replying(self) -> Iterator[None]:
+        """Turn into a reply the exceptions that the model should hear of."""
+        from lineage_otel.tools.contract import ToolDenied
+
+        try:
+            yield
+        except ToolDenied as denial:
+            if self._call_id is None:  # No model asked, so the caller is told.
+                raise
+            self.reply = self._message(str(denial), None, "error")
+        except Exception as error:
+            flag = self._tool.handle_tool_error
+            if (reply := self._failures.reply_to(error)) is not None:
+                self.reply = reply
+            elif flag and isinstance(error, self._base.ToolException):
+                self.reply = self._message(self._base._handle_tool_error(error, flag=flag), None, "error")
+            else:
+                raise
+
+    def _message(self, content: Any, artifact: Any, status: str) -> Any:
+        return self._base._format_output(content, artifact, self._call_id, self._tool.name, status)
+
+    def _failure_of(self, result: Any) -> Any:
+        from lineage_otel.messages import Failure
+        from lineage_otel.tools.execution import mcp_failure
+
+        if isinstance(result, self._base.ToolMessage) and result.status == "error":
+            return Failure("tool_error", str(result.content))
+        return mcp_failure(result)

@@ -1,0 +1,92 @@
+"""A LangGraph run is a scope. Every way to run a graph goes through ``stream`` or ``astream``."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Iterator
+from types import ModuleType
+from typing import Any
+
+from lineage_otel import ambient, runtime
+from lineage_otel.capture.frameworks.expect import expect
+from lineage_otel.capture.patching import patch
+
+_UNNAMED = "LangGraph"
+_END = object()
+
+
+def install(module: ModuleType) -> None:
+    for name, scoped in (("stream", _scoped), ("astream", _ascoped)):
+        expect(module.Pregel, name, "input")
+        patch(module.Pregel, name, _wrapping(scoped))
+
+
+def _wrapping(scoped: Callable[[Any, Any], Any]) -> Callable[[Any], Any]:
+    def wrap(original: Any) -> Any:
+        def stream(graph: Any, *args: Any, **kwargs: Any) -> Any:
+            chunks = original(graph, *args, **kwargs)
+            return (
+                scoped(chunks, None if graph.name == _UNNAMED else graph.name) if runtime.active else chunks
+            )
+
+        return stream
+
+    return wrap
+
+
+@contextlib.contextmanager
+def _step(scope: ambient.Scope) -> Iterator[None]:
+    """The scope holds while the graph works, and never while its caller does."""
+    before = ambient.state.get().scope
+    scope.enter()
+    try:
+        yield
+    finally:
+        if ambient.state.get().scope is scope:
+            ambient.change(scope=before)
+
+
+def _scoped(chunks: Generator[Any, None, None], agent: str | None) -> Iterator[Any]:
+    scope = ambient.Scope(agent=agent)
+    try:
+        while True:
+            with _step(scope):
+                chunk = next(chunks, _END)
+            if chunk is _END:
+                return
+            yield chunk
+    finally:
+        try:
+            chunks.close()
+        finally:
+            scope.end()
+
+
+async def _ascoped(chunks: AsyncGenerator[Any, None], agent: str | None) -> AsyncGenerator[Any, None]:
+    scope = ambient.Scope(agent=agent)
+    try:
+        step = _first_step(chunks)
+        while True:
+            with _step(scope):
+                try:
+                    chunk = await step
+                except StopAsyncIteration:
+                    return
+            yield chunk
+            step = anext(chunks)
+    finally:
+        try:
+            await chunks.aclose()
+        finally:
+            scope.end()
+
+
+def _first_step(chunks: AsyncGenerator[Any, None]) -> Awaitable[Any]:
+    """Keep the generator from the event loop, which at shutdown would close it at the same time as we do."""
+    hooks = sys.get_asyncgen_hooks()
+    sys.set_asyncgen_hooks(firstiter=None, finalizer=lambda generator: None)
+    try:
+        return anext(chunks)
+    finally:
+        sys.set_asyncgen_hooks(*hooks)
