@@ -21,7 +21,7 @@ Arguments = dict[str, Any]
 def run_tool(invocation: Invocation, call: Callable[[Arguments], Any]) -> ToolResult:
     """``call`` gets ``invocation.arguments`` itself unless an intercept has changed them."""
     if (owner := _owner(invocation)) is not None:
-        return _within(owner, call(invocation.arguments))
+        return _as_inner(owner, invocation, call(invocation.arguments))
     chain = _Chain(invocation)
     try:
         with chain:
@@ -34,7 +34,7 @@ def run_tool(invocation: Invocation, call: Callable[[Arguments], Any]) -> ToolRe
 
 async def arun_tool(invocation: Invocation, call: Callable[[Arguments], Awaitable[Any]]) -> ToolResult:
     if (owner := _owner(invocation)) is not None:
-        return _within(owner, await call(invocation.arguments))
+        return _as_inner(owner, invocation, await call(invocation.arguments))
     chain = _Chain(invocation)
     try:
         with chain:
@@ -58,6 +58,12 @@ def _owner(invocation: Invocation) -> Execution | None:
         return None
     outer.hooks.add(invocation.hook)
     return outer
+
+
+def _as_inner(owner: Execution, invocation: Invocation, value: Any) -> ToolResult:
+    outcome = _within(owner, value)
+    owner.note_inner_result(invocation, outcome.result)
+    return outcome
 
 
 def _within(execution: Execution, value: Any) -> ToolResult:
@@ -137,6 +143,7 @@ class _Chain:
         """The tool is about to run."""
         execution = self.execution
         self.ran, execution.annotation, execution.hooks = True, None, {execution.invocation.hook}
+        execution.inner_failure = None
         if not version.changed_by or _equal(version, self.first):
             return self.first.arguments
         execution.rewritten(version.as_json, version.changed_by)

@@ -67,6 +67,7 @@ class Execution:
         """As JSON, taken before any intercept or the tool could change them."""
         self.annotation: Any = None
         self.hooks = {invocation.hook}
+        self.inner_failure: Failure | None = None
         self.ended = False
         self.record: Tool | None = None
         self.receipt: Receipt | None = None
@@ -121,6 +122,11 @@ class Execution:
         if self.record is not None and not self.ended and len(self.record.marks) < _MAX_MARKS:
             self.record.marks.append(Mark(clean_text(str(name)), time.time_ns(), plain(data)))
 
+    def note_inner_result(self, inner: Invocation, result: Any) -> None:
+        """A framework can drop a result's error flag before the hook that owns the span sees it."""
+        with contained("recording a tool's result"):
+            self.inner_failure = inner.failure_of(result)
+
     def rewritten(self, arguments: Any, by: tuple[str, ...]) -> None:
         if self.record is not None:
             self.record.original_arguments, self.record.arguments = self.arguments, arguments
@@ -133,7 +139,7 @@ class Execution:
             with contained("recording a tool's result"):
                 record.result, record.annotation = plain(outcome.result), annotation
                 record.answered_by = answered_by and clean_text(answered_by)
-                if (failure := self.invocation.failure_of(outcome.result)) is not None:
+                if (failure := self.invocation.failure_of(outcome.result) or self.inner_failure) is not None:
                     record.status, record.error = "error", _safe(failure)
         self._end()
         return outcome if annotation is not None or outcome.annotation is None else ToolResult(outcome.result)
