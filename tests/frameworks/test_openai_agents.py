@@ -17,7 +17,7 @@ from tests.frameworks.agent_contract import (
     weather,
 )
 from tests.support.formats import FORMATS
-from tests.support.provider import Call, Turn
+from tests.support.provider import Call, Turn, weather_turns
 
 
 def agent_with(tools, client, name="meteo", **options):
@@ -185,3 +185,38 @@ def test_a_missing_hook_is_an_error(monkeypatch):
     monkeypatch.delattr("agents.run_internal.tool_execution._invoke_function_tool_with_metadata")
     with pytest.raises(AttributeError, match="_invoke_function_tool"):
         openai_agents.install(agents)
+
+
+MCP_SERVER = """
+from mcp.server.mcpserver import MCPServer
+
+server = MCPServer("sky")
+
+@server.tool()
+def weather(city: str) -> str:
+    return {"Oslo": "Oslo: fine"}[city]
+
+server.run()
+"""
+
+
+def test_the_tools_of_an_mcp_server_pass_the_chain_once(provider, traced):
+    seen = []
+    provider.script = [weather_turns()[0], Turn("Done.")]
+
+    async def watch(context, call_next):
+        seen.append(context.tool_call_id)
+        return await call_next()
+
+    async def main():
+        command = {"command": sys.executable, "args": ["-c", MCP_SERVER]}
+        server = agents.mcp.MCPServerStdio(command, client_session_timeout_seconds=60)
+        async with server, openai.AsyncOpenAI() as client:
+            await agents.Runner.run(agent_with([], client, mcp_servers=[server]), "Go.")
+
+    with lineage_otel.intercepting("watch", watch):
+        asyncio.run(main())
+    assert sorted(seen) == ["call_a", "call_b"]
+    assert "Oslo: fine" in str(told(provider)["call_a"])
+    spans = traced.spans()
+    assert [spans.tool(call_id)["lineage.tool.status"] for call_id in sorted(seen)] == ["ok", "error"]

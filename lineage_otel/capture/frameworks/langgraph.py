@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import sys
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Iterator
 from types import ModuleType
@@ -10,6 +9,7 @@ from typing import Any
 
 from lineage_otel import ambient, runtime
 from lineage_otel.capture.frameworks.expect import expect
+from lineage_otel.capture.frameworks.steps import step
 from lineage_otel.capture.patching import patch
 
 _UNNAMED = "LangGraph"
@@ -35,23 +35,11 @@ def _wrapping(scoped: Callable[[Any, Any], Any]) -> Callable[[Any], Any]:
     return wrap
 
 
-@contextlib.contextmanager
-def _step(scope: ambient.Scope) -> Iterator[None]:
-    """The scope holds while the graph works, and never while its caller does."""
-    before = ambient.state.get().scope
-    scope.enter()
-    try:
-        yield
-    finally:
-        if ambient.state.get().scope is scope:
-            ambient.change(scope=before)
-
-
 def _scoped(chunks: Generator[Any, None, None], agent: str | None) -> Iterator[Any]:
     scope = ambient.Scope(agent=agent)
     try:
         while True:
-            with _step(scope):
+            with step(scope):
                 chunk = next(chunks, _END)
             if chunk is _END:
                 return
@@ -66,15 +54,15 @@ def _scoped(chunks: Generator[Any, None, None], agent: str | None) -> Iterator[A
 async def _ascoped(chunks: AsyncGenerator[Any, None], agent: str | None) -> AsyncGenerator[Any, None]:
     scope = ambient.Scope(agent=agent)
     try:
-        step = _first_step(chunks)
+        pending = _first_step(chunks)
         while True:
-            with _step(scope):
+            with step(scope):
                 try:
-                    chunk = await step
+                    chunk = await pending
                 except StopAsyncIteration:
                     return
             yield chunk
-            step = anext(chunks)
+            pending = anext(chunks)
     finally:
         try:
             await chunks.aclose()
