@@ -14,7 +14,8 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from lineage_otel import ambient, runtime
-from lineage_otel.capture.frameworks.steps import StandIn, hook, step, tools_matter
+from lineage_otel.capture.frameworks.expect import is_watched
+from lineage_otel.capture.frameworks.steps import StandIn, hook, step
 
 if TYPE_CHECKING:
     from lineage_otel.tools.execution import Invocation
@@ -38,7 +39,7 @@ def install(module: ModuleType) -> None:
 def _tool_hook(run: Callable[..., Any]) -> Callable[[Any], Any]:
     def wrap(original: Any) -> Any:
         def run_tool(runner: Any, tool: Any, tool_use: Any) -> Any:
-            if tools_matter():
+            if is_watched():
                 call = _Call(tool_use, tool.call, _scopes.get(runner))
                 tool = StandIn(tool, call=lambda arguments: run(call, arguments))
             return original(runner, tool, tool_use)
@@ -54,7 +55,7 @@ def _toolset_hook(run: Callable[..., Any]) -> Callable[[Any], Any]:
             def call(context: Any, name: str, arguments: Any) -> Any:
                 return run(_Call(tool_use, lambda given: toolset.call(context, name, given)), arguments)
 
-            return original(StandIn(toolset, call=call) if tools_matter() else toolset, tool_use)
+            return original(StandIn(toolset, call=call) if is_watched() else toolset, tool_use)
 
         return tool_result
 

@@ -10,13 +10,14 @@ import contextlib
 import copy
 import functools
 import inspect
-import sys
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from types import ModuleType
 from typing import Any
 
 from lineage_otel import ambient, runtime
-from lineage_otel.capture.frameworks.steps import StandIn, hook, step, tools_matter
+from lineage_otel.capture.frameworks.expect import is_watched
+from lineage_otel.capture.frameworks.steps import StandIn, hook, step
+from lineage_otel.guard import warn_once
 
 _scopes: dict[str, ambient.Scope] = {}
 """By the framework's run ID. With ``iter`` and ``run_stream``, the app's code runs between the steps."""
@@ -26,9 +27,25 @@ def install(module: ModuleType) -> None:
     from pydantic_ai.tool_manager import ToolManager
 
     hook(ToolManager, "_raw_execute", ("validated",), _hook_execute)
-    hook(sys.modules["pydantic_ai.agent"]._PreparedAgentRun, "open", (), _hook_open)
+    try:
+        _hook_runs(module)
+    except (
+        ImportError,
+        AttributeError,
+        TypeError,
+    ) as error:  # Intercepts still apply, so this is no HookError.
+        message = f"runs of this version of pydantic_ai may lack their agent's name and close late ({error})"
+        warn_once("pydantic_ai runs", message, error)
+
+
+def _hook_runs(module: ModuleType) -> None:
+    from pydantic_ai.agent import _PreparedAgentRun
+    from pydantic_ai.models._continuation import _ContinuationStreamedResponse
+
+    hook(_PreparedAgentRun, "open", (), _hook_open)
     hook(module.ModelRequestNode, "run", ("ctx",), _hook_request)
     hook(module.ModelRequestNode, "stream", ("ctx",), _hook_stream)
+    hook(_ContinuationStreamedResponse, "_opening_segment", (), _hook_segment)
 
 
 def _hook_open(original: Any) -> Any:
@@ -65,9 +82,20 @@ def _hook_stream(original: Any) -> Any:
     return stream
 
 
+def _hook_segment(original: Any) -> Any:
+    """A streamed request may not be sent until the app reads its first event."""
+
+    @contextlib.contextmanager
+    def opening(response: Any) -> Iterator[Any]:
+        with step(_scopes.get(getattr(response.run_context, "run_id", ""))), original(response) as value:
+            yield value
+
+    return opening
+
+
 def _hook_execute(original: Any) -> Any:
     async def execute(manager: Any, validated: Any, *args: Any, **kwargs: Any) -> Any:
-        if tools_matter() and validated.tool.tool_def.kind != "output":
+        if is_watched() and validated.tool.tool_def.kind != "output":
             toolset, manager = manager.toolset, copy.copy(manager)  # The copy shares its retry counts.
             manager.toolset = StandIn(toolset, call_tool=functools.partial(_call, toolset, validated.call))
         return await original(manager, validated, *args, **kwargs)

@@ -3,26 +3,18 @@
 from __future__ import annotations
 
 import contextlib
-import inspect
-import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from lineage_otel import ambient, runtime
+from lineage_otel import ambient
+from lineage_otel.capture.frameworks.expect import expect
 from lineage_otel.capture.patching import patch
 
 
 def hook(owner: Any, name: str, parameters: tuple[str, ...], wrap: Callable[[Any], Any]) -> None:
-    """Patch a method, unless its parameters after ``self`` no longer start with these."""
-    found = tuple(inspect.signature(getattr(owner, name)).parameters)[1:]
-    if found[: len(parameters)] != parameters:
-        raise TypeError(f"{owner.__name__}.{name} takes ({', '.join(found)})")
+    """Patch a method, unless it has lost one of these parameters."""
+    expect(owner, name, *parameters)
     patch(owner, name, wrap)
-
-
-def tools_matter() -> bool:
-    intercepts = sys.modules.get("lineage_otel.tools.intercepts")
-    return runtime.active or (intercepts is not None and bool(intercepts.in_use()))
 
 
 @contextlib.contextmanager
