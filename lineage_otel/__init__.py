@@ -11,6 +11,8 @@ __version__ = "0.1.0"
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from lineage_otel.ambient import session as session
+    from lineage_otel.redaction import add_redactor as add_redactor
+    from lineage_otel.redaction import remove_redactor as remove_redactor
     from lineage_otel.runtime import flush as flush
     from lineage_otel.runtime import instrument as instrument
     from lineage_otel.runtime import uninstrument as uninstrument
@@ -30,6 +32,8 @@ if TYPE_CHECKING:
     from lineage_otel.tools.intercepts import remove_intercept as remove_intercept
 
 _HOMES = {
+    "add_redactor": "redaction",
+    "remove_redactor": "redaction",
     "flush": "runtime",
     "instrument": "runtime",
     "session": "ambient",

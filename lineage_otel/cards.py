@@ -96,6 +96,8 @@ class Entry(Struct):
     record: Record
     card: Card | None = None
     keys: list[int] = []
+    handed_over: bool = False
+    """The record is an open run that another process has gone on with."""
 
 
 class Index(Protocol):

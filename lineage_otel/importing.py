@@ -28,7 +28,7 @@ class Importer:
 
     def __init__(self, settings: Settings) -> None:
         self.unsent = 0
-        self._recorder = Recorder(settings)
+        self._recorder = Recorder(settings.model_copy(update={"index": None}))
         self._recorder.delivery.quiet = True
 
     def __enter__(self) -> Importer:

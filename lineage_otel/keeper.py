@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import contextvars
 import queue
 import threading
 import time
@@ -13,12 +14,15 @@ from typing import TYPE_CHECKING
 from lineage_otel.guard import contained
 from lineage_otel.reentry import CRITICAL
 from lineage_otel.store.database import StoreError
+from lineage_otel.store.pruning import prune, used_bytes
+from lineage_otel.store.recovery import recover
 
 if TYPE_CHECKING:
     from lineage_otel.recorder import Recorder
 
 _CHECKPOINT_BYTES = 2**20
 """Of records. The write-ahead log grows by whole pages, several times as fast."""
+_INSPECTION_SECONDS = 60
 
 
 class Keeper:
@@ -29,10 +33,11 @@ class Keeper:
         self._bell: queue.SimpleQueue[None] = queue.SimpleQueue()  # The one queue that finalizers may use.
         self._thread = threading.Thread(target=self._run, name="lineage-otel-keeper", daemon=True)
         self._checkpointed = 0
+        self._inspection_due = 0.0
 
     def start(self) -> None:
         with contextlib.suppress(RuntimeError):  # The interpreter is already exiting.
-            self._thread.start()
+            contextvars.Context().run(self._thread.start)
 
     def stop(self) -> None:
         self.stopped = True
@@ -78,9 +83,21 @@ class Keeper:
             recorder.memory.expire()
         self.tidy_store()
 
-    def tidy_store(self) -> None:
-        store = self._recorder.store
-        if store is not None and store.usable and store.written - self._checkpointed > _CHECKPOINT_BYTES:
-            self._checkpointed = store.written
-            with contextlib.suppress(StoreError), store.database.connection() as connection:
-                connection.execute("PRAGMA wal_checkpoint(PASSIVE)")
+    def tidy_store(self, deadline: float = float("inf")) -> None:
+        """Checkpoint, recover what dead processes left, and keep to the size limit, each when it is due."""
+        recorder, store = self._recorder, self._recorder.store
+        if store is None or not store.usable or not store.written:
+            return
+        with contextlib.suppress(StoreError), CRITICAL:
+            grown = store.written - self._checkpointed > _CHECKPOINT_BYTES
+            if grown:
+                self._checkpointed = store.written
+                store.database.checkpoint()
+            inspect = self.stopped or time.monotonic() >= self._inspection_due
+            if inspect:
+                self._inspection_due = time.monotonic() + _INSPECTION_SECONDS
+                recover(store.database, recorder.shared.may_close if recorder.shared else None)
+                recorder.delivery.adopt_orphans(store.database)
+            limit = recorder.settings.max_store_bytes
+            if (grown or inspect) and used_bytes(store.database) > limit:
+                prune(store.database, max_bytes=int(0.8 * limit), deadline=deadline)

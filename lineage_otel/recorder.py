@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import time
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
+
+from msgspec.structs import replace
 
 from lineage_otel import ambient
 from lineage_otel.cards import Entry
@@ -13,22 +16,24 @@ from lineage_otel.correlate.claims import Claims
 from lineage_otel.correlate.correlator import Correlator
 from lineage_otel.correlate.origin import Origin
 from lineage_otel.exchange import Exchange, begin_exchange
-from lineage_otel.guard import contained
+from lineage_otel.guard import contained, warn_once
 from lineage_otel.jsonio import encode
 from lineage_otel.keeper import Keeper
 from lineage_otel.otel.delivery import Delivery
 from lineage_otel.otel.style import span_style
 from lineage_otel.privacy import EVERYTHING, conceal
+from lineage_otel.redaction import redact
 from lineage_otel.reentry import CRITICAL, is_inside
+from lineage_otel.saving import Saving
 from lineage_otel.settings import Settings, load_settings
-from lineage_otel.store.database import Database
 from lineage_otel.store.index import LocalIndex, MemoryIndex
-from lineage_otel.store.writer import Write, Writer
+from lineage_otel.store.writer import Writer
 from lineage_otel.surroundings import here
-from lineage_otel.waiting import Receipt
+from lineage_otel.waiting import Helpers, Receipt, in_asyncio
 
 if TYPE_CHECKING:
     from lineage_otel.capture.taps import Outgoing
+    from lineage_otel.store.shared_index import SharedIndex
 
 
 def start_recorder(options: Mapping[str, Any], inherited: MemoryIndex | None) -> Recorder:
@@ -39,6 +44,23 @@ def start_recorder(options: Mapping[str, Any], inherited: MemoryIndex | None) ->
     recorder.keeper.start()
     ambient.follow_threads()
     return recorder
+
+
+def shared_index(settings: Settings, local: LocalIndex) -> SharedIndex | None:
+    if settings.index is None:
+        return None
+    from lineage_otel.store.shared_index import SharedIndex
+
+    try:
+        shared = SharedIndex(local, settings.index, settings.deadline_ms / 1000, settings.max_age_seconds)
+    except ImportError:
+        warn_once("index", "LINEAGE_OTEL_INDEX needs the extra 'redis'; using the local index")
+    except ValueError:  # Its text could quote the password.
+        warn_once("index", "LINEAGE_OTEL_INDEX is not a valid URL; using the local index")
+    else:
+        shared.link.start()
+        return shared
+    return None
 
 
 class Recorder:
@@ -65,13 +87,15 @@ class Recorder:
         self.delivery = Delivery(style, tracer_provider, meter_provider, self._share)
         self.store: Writer | None = None
         if settings.store is not None:
-            database = Database(settings.store, create=True)
             backlog = self._share + 2 * settings.max_body_bytes
-            self.store = Writer(database, self.process, self.delivery.destination, encode(style), backlog)
+            self.store = Writer(settings.store, self.process, encode(style), backlog)
         self.delivery.start(self.store, self.process)
         self.memory = memory or MemoryIndex(self._share, settings.max_age_seconds)
+        local = LocalIndex(self.process, self.memory, self.store)
+        self.shared = shared_index(settings, local)
+        self._helpers = Helpers()
         self.correlator = Correlator(
-            LocalIndex(self.process, self.memory, self.store),
+            self.shared or local,
             self.delivery.sample,
             max_runs=settings.max_open_runs,
             max_bytes=self._share,
@@ -84,10 +108,18 @@ class Recorder:
         """Start an interception, or return None if the request is no model call."""
         if self.closed:
             return None
-        exchange = begin_exchange(self, outgoing, origin or here("LLM", self.delivery.app_provider()))
-        if exchange is not None and origin is None:
-            ambient.note_run(exchange.run)
-        return exchange
+        return _noted(begin_exchange(self, outgoing, origin or here("LLM", self.delivery.app_provider())))
+
+    async def abegin(self, outgoing: Outgoing, origin: Origin | None = None) -> Exchange | None:
+        """The same, without making an event loop wait for the shared index."""
+        if self.closed or self.shared is None or not self.shared.link.is_up or not in_asyncio():
+            return self.begin(outgoing, origin)
+        begin = functools.partial(
+            begin_exchange, self, outgoing, origin or here("LLM", self.delivery.app_provider())
+        )
+        return _noted(
+            await self._helpers.off_loop(begin, lambda exchange: exchange.finish() if exchange else None)
+        )
 
     def commit(self, entries: list[Entry]) -> Receipt | None:
         """File, store and then deliver records. There is a receipt if the store has yet to take them."""
@@ -96,33 +128,29 @@ class Recorder:
     def save(self, entries: list[Entry]) -> Receipt | None:
         if not entries or self.closed:
             return None
-        records = [entry.record for entry in entries]
-        store = self.store
-        if store is None:
-            self.delivery.deliver(records, None, stored=False)
-            return None
+        store, shared = self.store, self.shared
+        for entry in entries:
+            entry.record = redact(entry.record)
+        saving = Saving([entry.record for entry in entries], self.delivery, store, shared is not None)
+        receipt = Receipt(functools.partial(self._is_saved, saving), self.settings.deadline_ms / 1000)
+        if store is not None:
+            hidden = self._hidden_in_store
+            stored = [replace(e, record=conceal(e.record, hidden)) for e in entries] if hidden else entries
+            unsent = self.delivery.app_provider() is None
+            store.send_to(self.delivery.destination)
+            if not store.write(stored, unsent, saving.written).done:
+                self.keeper.wake()
+        if shared is not None and in_asyncio() and shared.link.is_up:
+            self._helpers.in_order(lambda: saving.published(shared.publish(entries)))
+        elif shared is not None:
+            saving.published(shared.publish(entries))
+        return None if saving.done else receipt
 
-        def deliver(write: Write) -> None:
-            with contained("delivering spans"):
-                taken = write.taken or [True] * len(records)
-                ours = [index for index, won in enumerate(taken) if won]
-                self.delivery.deliver(
-                    [records[i] for i in ours], [write.sizes[i] for i in ours], write.stored
-                )
-
-        if self._hidden_in_store:
-            entries = [Entry(conceal(e.record, self._hidden_in_store), e.card, e.keys) for e in entries]
-        write = store.write(entries, self.delivery.app_provider() is None, deliver)
-        if write.done:
-            return None
-        self.keeper.wake()
-
-        def is_done() -> bool:
+    def _is_saved(self, saving: Saving) -> bool:
+        if self.store is not None:
             with CRITICAL:
-                store.drain(inline=True)
-            return write.done
-
-        return Receipt(is_done, self.settings.deadline_ms / 1000)
+                self.store.drain(inline=True)
+        return saving.done
 
     def later(self, work: Callable[[], None]) -> None:
         """Safe to call from a finalizer."""
@@ -143,6 +171,7 @@ class Recorder:
     def flush(self, timeout: float) -> bool:
         deadline = time.monotonic() + timeout
         self.keeper.run_deferred()
+        self._helpers.wait(timeout / 4)
         self.drain(timeout / 4)
         taken = self.delivery.flush(deadline - time.monotonic())
         self.drain(min(0.25, deadline - time.monotonic()))
@@ -169,9 +198,14 @@ class Recorder:
             self.commit(self.correlator.runs.close_all("exit", lambda run: True))
         self.keeper.stop()
         self.closed = True
+        self._helpers.wait(0.25)
         self.drain(self.settings.exit_seconds / 4)
+        with contained("tidying the store"):
+            self.keeper.tidy_store(time.monotonic() + self.settings.exit_seconds / 8)
         self.delivery.close(deadline - time.monotonic() - 0.25)
         self.drain(0.25)
+        if self.shared is not None:
+            self.shared.link.close()
         if self.store is not None:
             self.store.close()
 
@@ -190,3 +224,9 @@ class Recorder:
             self.store.close(forked=True)
         self.memory.after_fork()
         return self.memory
+
+
+def _noted(exchange: Exchange | None) -> Exchange | None:
+    if exchange is not None:
+        ambient.note_run(exchange.run)
+    return exchange

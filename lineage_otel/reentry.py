@@ -11,8 +11,12 @@ import threading
 
 class _Critical(threading.local):
     depth = 0
+    waited = 0.0
+    """The seconds that this operation has spent waiting for the shared index."""
 
     def __enter__(self) -> None:
+        if not self.depth:
+            self.waited = 0.0
         self.depth += 1
 
     def __exit__(self, *_: object) -> None:

@@ -25,6 +25,7 @@ class Settings(BaseModel):
 
     store: str | None = Field(default="", validate_default=True)
     """The store's folder as an absolute path, or None when it is off."""
+    index: str | None = Field(default=None, repr=False)
     content: Literal["new", "full", "none"] = "new"
     store_content: bool | None = None
     conventions: Literal["openinference", "genai"] = "openinference"
@@ -42,6 +43,13 @@ class Settings(BaseModel):
     @classmethod
     def _absolute(cls, value: Any) -> Any:
         return store_folder(os.fspath(value)) if isinstance(value, (str, os.PathLike)) else value
+
+    @field_validator("index")
+    @classmethod
+    def _redis_url(cls, value: str | None) -> str | None:
+        if value and not value.startswith(("redis://", "rediss://", "valkey://", "valkeys://", "unix://")):
+            raise ValueError("it must be a Redis or Valkey URL, such as redis://localhost:6379/0")
+        return value or None
 
     @field_validator("content", "conventions", mode="before")
     @classmethod
@@ -72,7 +80,9 @@ def load_settings(arguments: Mapping[str, Any] | None = None, *, lenient: bool =
     try:
         return Settings(**values)
     except ValidationError as error:
-        problems = {str(problem["loc"][0]): problem["msg"] for problem in error.errors()}
+        problems = {
+            str(problem["loc"][0]): problem["msg"].removeprefix("Value error, ") for problem in error.errors()
+        }
     text = "; ".join(
         f"{name if name in given else PREFIX + name.upper()}: {problem}" for name, problem in problems.items()
     )

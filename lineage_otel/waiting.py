@@ -1,12 +1,19 @@
-"""The one wait that we put in the app's way: for the store to take a call, up to a short deadline."""
+"""The waits that we put in the app's way, each up to a short deadline, and never on an event loop."""
 
 from __future__ import annotations
 
 import sys
 import time
 from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from lineage_otel.guard import contained, counts
+from lineage_otel.reentry import CRITICAL
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future, ThreadPoolExecutor
+
+Result = TypeVar("Result")
 
 _POLL_SECONDS = 0.001
 
@@ -39,6 +46,48 @@ class Receipt:
                 await sys.modules["trio"].sleep(_POLL_SECONDS)
             else:
                 return
+
+
+class Helpers:
+    """Threads that wait for the shared index in an event loop's place."""
+
+    def __init__(self) -> None:
+        self._pools: dict[int, ThreadPoolExecutor] = {}
+        self._last: Future[Any] | None = None
+
+    def _submit(self, threads: int, work: Callable[[], Result]) -> Future[Result]:
+        from concurrent.futures import Future, ThreadPoolExecutor
+
+        if threads not in self._pools:
+            self._pools[threads] = ThreadPoolExecutor(threads, "lineage-otel-helper")
+        try:
+            return self._pools[threads].submit(work)
+        except RuntimeError:  # The interpreter is exiting.
+            done: Future[Result] = Future()
+            done.set_result(work())
+            return done
+
+    def in_order(self, work: Callable[[], None]) -> None:
+        def guarded() -> None:
+            with contained("writing to the shared index"), CRITICAL:
+                work()
+
+        self._last = self._submit(1, guarded)
+
+    async def off_loop(self, work: Callable[[], Result], discard: Callable[[Result], object]) -> Result:
+        """``discard`` gets the result if the task is cancelled meanwhile."""
+        asyncio, future = sys.modules["asyncio"], self._submit(8, work)
+        try:
+            result: Result = await asyncio.wrap_future(future)
+        except asyncio.CancelledError:
+            future.add_done_callback(lambda f: f.cancelled() or f.exception() or discard(f.result()))
+            raise
+        return result
+
+    def wait(self, timeout: float) -> None:
+        """Until the ordered work is done."""
+        if self._last is not None:
+            sys.modules["concurrent.futures"].wait([self._last], timeout)
 
 
 def in_asyncio() -> bool:

@@ -16,6 +16,8 @@ COMMANDS = {
     "list": "list_",
     "show": "show",
     "why": "why",
+    "resend": "resend",
+    "prune": "prune",
 }
 """Each command, in the order of the help, and the module of this package that defines it as ``command``."""
 

@@ -13,6 +13,7 @@ from lineage_otel.store.location import store_folder
 
 if TYPE_CHECKING:
     from lineage_otel.settings import Settings
+    from lineage_otel.store.database import Database
     from lineage_otel.store.reader import Reader
 
 STORE_VARIABLE = "LINEAGE_OTEL_STORE"
@@ -56,6 +57,21 @@ def reading(store: str | None) -> Iterator[Reader]:
         raise NothingRecorded(folder) from error
     except StoreError as error:
         raise click.ClickException(str(error)) from error
+
+
+@contextmanager
+def writing(store: str | None) -> Iterator[tuple[Database, Settings]]:
+    """Open an existing store in order to change it."""
+    from lineage_otel.store.database import Database
+
+    settings = settings_for(store)
+    with reading(store):
+        assert settings.store is not None
+        database = Database(settings.store, create=False, patience=5)
+        try:
+            yield database, settings
+        finally:
+            database.close()
 
 
 def choose_session(reader: Reader, prefix: str | None) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
@@ -33,6 +33,7 @@ class Flight:
     keys: list[int]
     """Not yet filed."""
     retried: bool
+    filed: set[int] = field(default_factory=set)
 
 
 class Correlator:
@@ -126,7 +127,9 @@ class Correlator:
         keys = [index_key("history", tail.trail)] if not request.unread else []
         keys += {index_key("after", before.span_id) for before in [*parents, previous] if before}
         flight = Flight(record, card, run, tail, keys, failed is not None)
-        return flight, run.entries() + entries if entries else []
+        # A new run is stored with its first reply, but one that is taken over must say so at once.
+        is_new = run.head.start == record.start
+        return flight, [] if is_new and not entries else run.entries() + entries
 
     def _answer(
         self, record: Interception, run: OpenRun, transcript: Transcript, results: list[Result]
@@ -209,7 +212,7 @@ class Correlator:
         """Bring the record and its card up to date; ``ready`` is None at the end."""
         record, message, is_open = flight.record, reply.message, ready is not None
         turn = next_turn(flight.tail, message or Message("assistant"))
-        announced = len(flight.card.calls)
+        announced, filed = len(flight.card.calls), set(flight.card.calls)
         record.end, record.open = now, is_open
         record.output, record.alternatives, record.usage = message, reply.alternatives, reply.usage
         record.response_id, record.response_model = reply.id, reply.model
@@ -229,7 +232,7 @@ class Correlator:
         record.issued = [call.id or card.key(position) for position, call in enumerate(turn.calls)]
 
         keys, flight.keys = flight.keys, []
-        for call in card.calls[announced if is_open else 0 :]:
+        for call in (call for call in card.calls if call not in filed):
             keys.append(content_key(call))
             keys += [index_key("id", call_id) for call_id in (call.id, *call.aliases) if call_id]
         if announced < len(card.calls) and message:
@@ -245,6 +248,8 @@ class Correlator:
             keys += reply_keys(turn) if message and not card.calls else []
             keys += [index_key("attempt", card.chain)] if flight.retried or not card.ok else []
         flight.run.last = card
+        keys = list(set(keys) - flight.filed)
+        flight.filed.update(keys)
         return Entry(replace(record) if is_open else record, card, keys)
 
 

@@ -156,7 +156,7 @@ class Runs:
             record, run.record = run.record, replace(run.head)  # Contexts can keep a closed run alive.
             self._bytes -= len(record.prompt or "") + sum(call.size for call in waiting.values())
         if moved_on:
-            return []
+            return [Entry(replace(record, open=True), handed_over=True)]
         record.end = max(record.start, record.end, *(card.end for card in elsewhere))
         record.end_reason = reason
         entries = []

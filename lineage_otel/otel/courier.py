@@ -15,6 +15,8 @@ from collections.abc import Callable
 
 from lineage_otel.guard import contained, counts
 from lineage_otel.otel.endpoint import Endpoint, enter_export_thread
+from lineage_otel.otel.refusals import MAX_REFUSALS, Stopwatch
+from lineage_otel.otel.resending import Send
 from lineage_otel.otel.sender import Sender
 from lineage_otel.otel.style import SpanStyle
 from lineage_otel.records import Record
@@ -23,7 +25,6 @@ from lineage_otel.store.database import StoreError
 from lineage_otel.store.writer import Writer
 
 _MAX_BACKOFF_SECONDS = 30
-_QUICK_SECONDS = 0.5
 
 
 def _number(variable: str, default: int) -> int:
@@ -36,8 +37,8 @@ class Courier:
         self, endpoint: Endpoint, style: SpanStyle, store: Writer | None, process: str, max_bytes: int
     ) -> None:
         self.failing = False
-        self.when_idle: Callable[[Sender], bool] | None = None
-        """More to send while the collector is up and our own spans are sent; True when that is done."""
+        self.errand: Callable[[Send], object] | None = None
+        """More to send while the collector is up and our own spans are sent."""
         self._sender = Sender(endpoint)
         self._style, self._store, self._process, self._max_bytes = style, store, process, max_bytes
         self._delay = _number("OTEL_BSP_SCHEDULE_DELAY", 1000) / 1000
@@ -91,7 +92,7 @@ class Courier:
             return not (self._queue or self._spilled or self._set_aside)
 
     def _is_idle(self) -> bool:
-        return not (self._queue or self._spilled or self._working or (self.when_idle and not self.failing))
+        return not (self._queue or self._spilled or self._working or (self.errand and not self.failing))
 
     def close(self, timeout: float) -> tuple[int, int]:
         """Returns how many spans were not taken: those in the store, and those that are lost."""
@@ -142,10 +143,11 @@ class Courier:
         with self._changed:
             batch = [record for record, _, _ in itertools.islice(self._queue.values(), self._size)]
         if not batch:
-            if self.when_idle is not None and self.when_idle(self._sender):
-                self.when_idle = None
+            errand, self.errand = self.errand, None
+            if errand is not None:
+                errand(self._sender.send)
             return True
-        started = time.monotonic()
+        stopwatch = Stopwatch()
         done = self._sender.send(batch, self._style)
         if self._store is not None and done:
             self._store.mark_sent(done)
@@ -156,8 +158,7 @@ class Courier:
                 self._size = min(2 * self._size, self._batch)
                 self._suspects = dict.fromkeys(self._suspects.keys() & self._queue.keys(), True)
                 return True
-            # The exporter retries what may pass later. A quick refusal may be about one span in the batch.
-            return time.monotonic() - started < _QUICK_SECONDS and self._narrow(batch[len(done) :])
+            return stopwatch.was_quick and self._narrow(batch[len(done) :])
 
     def _narrow(self, refused: list[Record]) -> bool:
         """Halve a refused batch. A span refused alone twice, while others are taken, is set aside."""
@@ -173,7 +174,8 @@ class Courier:
         self._queue[span_id] = entry
         self._suspects[span_id] = False
         return (
-            len(self._queue) > 1 and sum(not others_passed for others_passed in self._suspects.values()) < 4
+            len(self._queue) > 1
+            and sum(not others_passed for others_passed in self._suspects.values()) < MAX_REFUSALS
         )
 
     def _refill(self) -> None:

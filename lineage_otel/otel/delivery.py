@@ -15,9 +15,11 @@ from lineage_otel.jsonio import encode
 from lineage_otel.otel.endpoint import find_endpoint
 from lineage_otel.otel.style import SpanStyle
 from lineage_otel.records import Record
+from lineage_otel.store.database import Database, StoreError
 
 if TYPE_CHECKING:
     from lineage_otel.otel.courier import Courier
+    from lineage_otel.otel.resending import Send
     from lineage_otel.store.writer import Writer
 
 
@@ -38,7 +40,14 @@ class Delivery:
             self._adopt(tracer_provider)
         self._endpoint = find_endpoint("TRACES") if self._provider is None else None
         self._may_use_global = tracer_provider is None and self._endpoint is None
-        self.destination = self._endpoint.label if self._endpoint else None
+
+    @property
+    def destination(self) -> str | None:
+        """Processes with equal destinations may deliver each other's spans."""
+        if self._endpoint is not None:
+            return self._endpoint.fingerprint
+        resource = getattr(self._tracer, "resource", None)
+        return None if resource is None else f"app:{resource.attributes.get('service.name')}"
 
     def start(self, store: Writer | None, process: str) -> None:
         if self._endpoint is not None:
@@ -102,17 +111,34 @@ class Delivery:
         result = sampler.should_sample(within, int(trace_id, 16), "invoke_agent", trace.SpanKind.INTERNAL, {})
         return bool(result.decision.is_sampled())
 
-    def deliver(self, records: Sequence[Record], sizes: Sequence[int] | None, stored: bool) -> None:
-        for index, record in enumerate(records):
-            if record.open or not record.sampled:
-                continue
-            if self.courier is not None:
-                self.courier.add(record, sizes[index] if sizes else len(encode(record)), stored)
-            elif self.app_provider() is not None:
-                from lineage_otel.otel.app_tracer import emit
+    def deliver(self, record: Record, stored_size: int | None) -> None:
+        """``stored_size`` is None for a record that the store does not have."""
+        if self.courier is not None:
+            self.courier.add(record, stored_size or len(encode(record)), stored_size is not None)
+        elif self.app_provider() is not None:
+            self._emit([record], self.style)
 
-                with contained("handing a span to the app's tracer provider"):
-                    emit(self._tracer, record, self.style)
+    def adopt_orphans(self, database: Database) -> None:
+        """Deliver what dead processes had for our destination."""
+
+        def errand(send: Send) -> None:
+            from lineage_otel.otel.resending import resend
+
+            with contextlib.suppress(StoreError, OSError):
+                resend(database, send, destination=self.destination)
+
+        if self.courier is not None:
+            self.courier.errand = errand
+        elif self._provider is not None:
+            errand(self._emit)
+
+    def _emit(self, records: Sequence[Record], style: SpanStyle) -> list[str]:
+        from lineage_otel.otel.app_tracer import emit
+
+        for record in records:
+            with contained("handing a span to the app's tracer provider"):
+                emit(self._tracer, record, style)
+        return [record.span_id for record in records]
 
     def flush(self, timeout: float) -> bool:
         if self.courier is not None:
@@ -139,7 +165,7 @@ class Delivery:
         return outcome == [True]
 
     def close(self, timeout: float) -> None:
-        if self.courier is None:
+        if self.courier is None or self._endpoint is None:
             self._flush_app(timeout)
             return
         kept, lost = self.courier.close(timeout)
@@ -149,4 +175,4 @@ class Delivery:
             waiting = f"{kept} spans wait in the store; `lineage-otel resend` sends them" if kept else ""
             gone = f"{lost} spans are lost, as there is no store to keep them" if lost else ""
             fate = ", and ".join(filter(None, (waiting, gone)))
-            warn_once("unsent", f"the collector at {self.destination} did not take everything: {fate}")
+            warn_once("unsent", f"the collector at {self._endpoint.label} did not take everything: {fate}")

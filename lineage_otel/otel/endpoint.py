@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import logging
 import os
 import threading
@@ -9,6 +10,8 @@ from typing import Any, Literal, NamedTuple
 from urllib.parse import urlsplit
 
 from lineage_otel.guard import warn_once
+from lineage_otel.messages import Failure
+from lineage_otel.privacy import scrub
 
 Signal = Literal["TRACES", "METRICS"]
 
@@ -20,8 +23,14 @@ class Endpoint(NamedTuple):
 
     @property
     def label(self) -> str:
-        """For messages and the store: without the path or credentials."""
+        """For messages: without the path or credentials."""
         return urlsplit(self.url if "//" in self.url else f"//{self.url}").netloc.rpartition("@")[2]
+
+    @property
+    def fingerprint(self) -> str:
+        """Equal where two processes send to one place as one tenant. It does not give the headers away."""
+        whole = f"{self.url} {otlp_variable(self.signal, 'HEADERS')}"
+        return hashlib.sha256(whole.encode("utf-8", "replace")).hexdigest()[:16]
 
 
 def otlp_variable(signal: Signal, name: str) -> str:
@@ -64,7 +73,7 @@ def make_exporter(endpoint: Endpoint) -> Any:
 
 
 exporting = threading.local()
-"""Set in our export threads. ``exporting.complaint`` is the last thing that an exporter logged there."""
+"""Set in our export threads. ``exporting.complaint`` is the first thing that an exporter logged there."""
 
 
 def enter_export_thread() -> None:
@@ -78,5 +87,5 @@ def enter_export_thread() -> None:
 def _not_ours(record: logging.LogRecord) -> bool:
     if not hasattr(exporting, "complaint"):
         return True
-    exporting.complaint = exporting.complaint or record.getMessage()
+    exporting.complaint = exporting.complaint or scrub(Failure("", record.getMessage()), ()).message
     return False

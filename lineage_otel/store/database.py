@@ -6,7 +6,8 @@ import contextlib
 import os
 import sqlite3
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -16,6 +17,7 @@ from lineage_otel.records import Record
 FORMAT_VERSION = 1
 APPLICATION_ID = 0x4C4F544C
 FILE_NAME = "lineage.db"
+_MAX_LOG_PAGES = 16_384
 
 SENT, UNSENT, OPEN, HANDED_OVER = range(4)
 """A record's state. The last is an open run that another host has gone on with."""
@@ -41,7 +43,7 @@ CREATE TABLE records (
     body BLOB NOT NULL
 );
 CREATE INDEX by_session ON records (session, started, kind, ended, input_tokens, output_tokens, failed);
-CREATE INDEX unfinished ON records (process) WHERE state IN ({UNSENT}, {OPEN});
+CREATE INDEX unfinished ON records (state, process) WHERE state IN ({UNSENT}, {OPEN});
 CREATE TABLE keys (
     key INTEGER NOT NULL, started INTEGER NOT NULL, span TEXT NOT NULL, PRIMARY KEY (key, started, span)
 ) WITHOUT ROWID;
@@ -85,18 +87,23 @@ def explain(folder: str, error: Exception) -> StoreError:
     return StoreError(f"the store in {folder} cannot be used: {cause}")
 
 
+Result = TypeVar("Result")
+Preparation = Callable[[sqlite3.Connection], None]
 FAULTS = (StoreError, sqlite3.Error, OSError, msgspec.DecodeError)
 
 
 class Database:
     """A pool of connections. Nobody waits for one: another is opened when none is free."""
 
-    def __init__(self, folder: str, *, create: bool, patience: float = 0) -> None:
+    def __init__(
+        self, folder: str, *, create: bool, patience: float = 0, prepare: Preparation | None = None
+    ) -> None:
         """``patience`` is how long a statement waits for a lock, in seconds."""
         self.folder = folder
         self.path = os.path.join(folder, FILE_NAME)
         self._create = create
         self._patience = patience
+        self._prepare = prepare
         self._idle: list[sqlite3.Connection] = []
         self._lent: set[object] = set()
         self._paused = False
@@ -128,6 +135,27 @@ class Database:
             raise explain(self.folder, error) from error
         finally:
             self._lent.discard(loan)
+
+    def patiently(self, work: Callable[[sqlite3.Connection], Result]) -> Result:
+        """For background work, which may try a locked file again for a second."""
+        give_up = time.monotonic() + 1
+        while True:
+            try:
+                with self.connection() as connection:
+                    return work(connection)
+            except Busy:
+                if time.monotonic() > give_up:
+                    raise
+                time.sleep(0.005)
+
+    def query(self, statement: str, *parameters: object) -> list[Any]:
+        return self.patiently(lambda connection: connection.execute(statement, parameters).fetchall())
+
+    def checkpoint(self) -> None:
+        """The log is only reused once a checkpoint has caught up, which steady writing can prevent."""
+        [(_, pages, _)] = self.query("PRAGMA wal_checkpoint(PASSIVE)")
+        if pages > _MAX_LOG_PAGES:
+            self.query("PRAGMA wal_checkpoint(RESTART)")
 
     def close(self) -> None:
         """Close the idle connections. The next use opens one again."""
@@ -167,6 +195,8 @@ class Database:
             connection.execute(f"PRAGMA busy_timeout = {int(self._patience * 1000)}")
             if not self._patience:  # A checkpoint waits for the disk, so it is left to a background thread.
                 connection.execute("PRAGMA wal_autocheckpoint = 0")
+            if self._prepare is not None:
+                self._prepare(connection)
         except BaseException:
             connection.close()
             raise

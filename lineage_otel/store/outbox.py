@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Container
+import sqlite3
+from collections.abc import Container, Sequence
 
 from lineage_otel.records import Record
-from lineage_otel.store.database import UNFINISHED, UNSENT, Database, decode_record
+from lineage_otel.store.database import SENT, UNFINISHED, UNSENT, Database, decode_record
 
 _WAITING = f"FROM records INDEXED BY unfinished WHERE {UNFINISHED} AND state = {UNSENT} AND process = ?"
 
@@ -28,3 +29,21 @@ def waiting(database: Database, process: str, count: int, size: int, skip: Conta
 def count_waiting(database: Database, process: str) -> int:
     with database.connection() as connection:
         return int(connection.execute(f"SELECT count(*) {_WAITING}", (process,)).fetchone()[0])
+
+
+def senders(database: Database, destination: str | None) -> list[tuple[str, bool, bytes]]:
+    """The processes that have unsent records: ID, whether it exports by itself, and span style."""
+    query = f"""
+        SELECT id, destination IS NOT NULL, style FROM processes WHERE (? IS NULL OR destination = ?)
+        AND EXISTS (SELECT 1 {_WAITING.replace("?", "processes.id")})"""
+    with database.connection() as connection:
+        return connection.execute(query, (destination, destination)).fetchall()
+
+
+def mark_sent(connection: sqlite3.Connection, span_ids: Sequence[str]) -> None:
+    for start in range(0, len(span_ids), 512):
+        chunk = span_ids[start : start + 512]
+        marks = ", ".join("?" * len(chunk))
+        connection.execute(
+            f"UPDATE records SET state = {SENT} WHERE span IN ({marks}) AND +state = {UNSENT}", chunk
+        )

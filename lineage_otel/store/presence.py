@@ -23,16 +23,30 @@ class Presence:
         if sys.platform != "win32":
             import fcntl
 
-            fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            try:
+                fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                if os.stat(self._path).st_ino != os.fstat(self._descriptor).st_ino:
+                    raise BlockingIOError  # The last holder removed the file that we had opened.
+            except OSError:
+                os.close(self._descriptor)
+                raise
+
+    @classmethod
+    def try_lock(cls, folder: str, name: str) -> Presence | None:
+        """The same kind of lock, on a job that only one process should do at a time."""
+        try:
+            return cls(folder, name)
+        except (BlockingIOError, FileNotFoundError):
+            return None
 
     def disown(self) -> None:
         """In a forked child, which must not keep its parent alive."""
         os.close(self._descriptor)
 
     def end(self) -> None:
-        os.close(self._descriptor)
         with contextlib.suppress(OSError):
             os.remove(self._path)
+        os.close(self._descriptor)
 
 
 def is_present(folder: str, process: str) -> bool:

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
-
 from msgspec import Struct
 
 from lineage_otel.cards import index_key
@@ -39,7 +36,7 @@ class Reader:
 
     def __init__(self, folder: str) -> None:
         self._database = Database(folder, create=False, patience=5)
-        self._select("SELECT 1")
+        self._database.query("SELECT 1")
 
     def __enter__(self) -> Reader:
         return self
@@ -50,7 +47,7 @@ class Reader:
     def sessions(self, limit: int | None = None) -> list[SessionSummary]:
         """The sessions, starting with the one that was written to last."""
         summaries = []
-        for row in self._select(_SUMMARY, -1 if limit is None else limit):
+        for row in self._database.query(_SUMMARY, -1 if limit is None else limit):
             session, start, end, runs, interceptions, tools, errors, tokens_in, tokens_out = row
             summary = SessionSummary(
                 id=session,
@@ -70,13 +67,13 @@ class Reader:
         return summaries
 
     def count_sessions(self) -> int:
-        return int(self._select("SELECT count(DISTINCT session) FROM records")[0][0])
+        return int(self._database.query("SELECT count(DISTINCT session) FROM records")[0][0])
 
     def find_sessions(self, prefix: str) -> list[str]:
         """The session with exactly this ID, or else all whose ID starts with it."""
         prefix = prefix.encode("utf-8", "replace").decode()
         query = "SELECT DISTINCT session FROM records WHERE session >= ? AND session < ? ORDER BY session"
-        found = [session for (session,) in self._select(query, prefix, prefix + "\U0010ffff")]
+        found = [session for (session,) in self._database.query(query, prefix, prefix + "\U0010ffff")]
         return [prefix] if prefix in found else found
 
     def records(self, session_id: str) -> list[Record]:
@@ -110,7 +107,3 @@ class Reader:
     def _records(self, query: str, *parameters: object) -> list[Record]:
         with self._database.connection() as connection:
             return [decode_record(body) for (body,) in connection.execute(query, parameters)]
-
-    def _select(self, query: str, *parameters: object) -> Sequence[Any]:
-        with self._database.connection() as connection:
-            return connection.execute(query, parameters).fetchall()

@@ -7,30 +7,24 @@ receipt for as long as it cares to.
 
 from __future__ import annotations
 
-import contextlib
 import sqlite3
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from lineage_otel.cards import Entry
 from lineage_otel.guard import warn_once
-from lineage_otel.jsonio import encode
-from lineage_otel.records import Interception, Record, Tool
 from lineage_otel.store.database import (
-    OPEN,
-    SENT,
-    UNSENT,
     Busy,
     Database,
     StoreError,
     Unusable,
-    encode_card,
 )
+from lineage_otel.store.outbox import mark_sent
 from lineage_otel.store.presence import Presence
+from lineage_otel.store.rows import BODY, MAX_KEYS, MAX_ROWS, Key, Row, insert, prepare, row_of
 
 _INLINE_BYTES = 2**20
 """A larger backlog could take longer than the app's deadline, so it is left to the background thread."""
@@ -38,26 +32,16 @@ _LOCKED_SECONDS = 5
 """Other writers hold the lock for milliseconds. After this long, someone else has it."""
 _RETRY_SECONDS = 30
 
-_INSERT = """
-INSERT INTO records (span, kind, session, process, state, started, ended, input_tokens, output_tokens,
-    failed, card, body) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (span) DO """
-_UNLESS_TAKEN = _INSERT + "NOTHING"
-_UNLESS_CLOSED = (
-    _INSERT
-    + f"""UPDATE SET process = excluded.process, state = excluded.state, ended = excluded.ended,
-    input_tokens = excluded.input_tokens, output_tokens = excluded.output_tokens, failed = excluded.failed,
-    card = excluded.card, body = excluded.body WHERE state >= {OPEN}"""
-)
-
 
 @dataclass(slots=True)
 class Write:
-    """Rows that go in together, and the receipt for them."""
+    """Records that go in together, and the receipt for them."""
 
-    rows: list[tuple[str, tuple[Any, ...]]] = field(default_factory=list)
-    keys: list[tuple[int, int, str]] = field(default_factory=list)
+    rows: list[Row] = field(default_factory=list)
+    keys: list[Key] = field(default_factory=list)
+    sent: Sequence[str] = ()
+    """Span IDs to mark as taken by the collector."""
     size: int = 0
-    sizes: list[int] = field(default_factory=list)
     then: Callable[[Write], None] | None = None
     taken: list[bool] = field(default_factory=list)
     """For each row, False where another process had written that record first."""
@@ -66,17 +50,15 @@ class Write:
 
 
 class Writer:
-    def __init__(
-        self, database: Database, process: str, destination: str | None, style: bytes, max_bytes: int
-    ) -> None:
-        self.database = database
+    def __init__(self, folder: str, process: str, style: bytes, max_bytes: int) -> None:
+        self.database = Database(folder, create=True, prepare=prepare)
         self.failure: StoreError | None = None
         self.written = 0
         """Bytes, over the life of the process."""
-        self._process = (process, destination, style)
+        self._process: tuple[str, str | None, bytes] = (process, None, style)
         self._max_bytes = max_bytes
         self._presence: Presence | None = None
-        self._registered = False
+        self._registered: tuple[str, str | None, bytes] | None = None
         self._backlog: deque[Write] = deque()
         self._writing = threading.Lock()
         self._locked_since: float | None = None
@@ -92,27 +74,13 @@ class Writer:
 
     def write(self, entries: Sequence[Entry], unsent: bool, then: Callable[[Write], None]) -> Write:
         """``then`` is called once, in any thread, when the write has been made or given up."""
-        write = Write(then=then)
-        for entry in entries:
-            record = entry.record
-            state = OPEN if record.open else UNSENT if unsent and record.sampled else SENT
-            card = encode_card(entry.card) if entry.card else None
-            body = encode(record)
-            inferred = type(record) is Tool and record.capture == "inferred"
-            values = (*_columns(record, self._process[0], state), card, body)
-            write.rows.append((_UNLESS_TAKEN if inferred else _UNLESS_CLOSED, values))
-            write.keys += [(key, record.start, record.span_id) for key in entry.keys]
-            write.sizes.append(len(body))
-        write.size = sum(write.sizes)
-        return self._submit(write)
-
-    def execute(self, statement: str, rows: Sequence[tuple[Any, ...]]) -> Write:
-        """Change rows, in order with the writes before it."""
-        return self._submit(Write([(statement, row) for row in rows], size=100 * len(rows)))
+        rows = [row_of(entry, self._process[0], unsent) for entry in entries]
+        keys = [(entry.record.span_id, entry.record.start, key) for entry in entries for key in entry.keys]
+        return self._submit(Write(rows, keys, size=sum([len(row[BODY]) for row in rows]), then=then))
 
     def mark_sent(self, span_ids: Sequence[str]) -> Write:
-        statement = f"UPDATE records SET state = {SENT} WHERE span = ? AND state = {UNSENT}"
-        return self.execute(statement, [(span_id,) for span_id in span_ids])
+        """In order with the writes before it."""
+        return self._submit(Write(sent=span_ids, size=100 * len(span_ids)))
 
     def _submit(self, write: Write) -> Write:
         self._backlog.append(write)
@@ -149,8 +117,9 @@ class Writer:
         finally:
             self._writing.release()
             for write in writes:
-                if write.then is not None:
-                    write.then(write)
+                then, write.then = write.then, None
+                if then is not None:
+                    then(write)
                 write.done = True
 
     def fail(self, error: StoreError) -> None:
@@ -159,25 +128,20 @@ class Writer:
         warn_once("store", f"{error}. Going on in memory only")
 
     def _commit(self, writes: list[Write]) -> None:
-        with self.transaction() as connection:
-            execute = connection.execute
-            results = [[execute(*row).rowcount > 0 for row in write.rows] for write in writes]
-            keys = [key for write in writes for key in write.keys]
-            if keys:
-                connection.executemany("INSERT OR IGNORE INTO keys VALUES (?, ?, ?)", keys)
-        for write, taken in zip(writes, results, strict=True):
-            write.taken, write.stored = taken, True
-
-    @contextlib.contextmanager
-    def transaction(self) -> Iterator[sqlite3.Connection]:
+        """A write that is done is not made again if a later one finds the file locked."""
         with self.database.connection() as connection:
-            connection.execute("BEGIN IMMEDIATE")
-            if not self._registered:
+            if self._registered != self._process:
                 self._presence = self._presence or Presence(self.database.folder, self._process[0])
                 connection.execute("INSERT OR REPLACE INTO processes VALUES (?, ?, ?)", self._process)
-            yield connection
-            connection.execute("COMMIT")
-            self._registered = True
+                self._registered = self._process
+            for group in _groups([write for write in writes if not write.stored]):
+                taken = iter(_insert(connection, group))
+                for write in group:
+                    mark_sent(connection, write.sent)
+                    write.taken, write.stored = [next(taken) for _ in write.rows], True
+
+    def send_to(self, destination: str | None) -> None:
+        self._process = (self._process[0], destination, self._process[2])
 
     def close(self, *, forked: bool = False) -> None:
         presence, self._presence = self._presence, None
@@ -187,22 +151,30 @@ class Writer:
             self.database.close()
 
 
-def _columns(record: Record, process: str, state: int) -> tuple[Any, ...]:
-    usage = record.usage if type(record) is Interception else None
-    return (
-        record.span_id,
-        record.__struct_config__.tag,
-        record.session_id,
-        process,
-        state,
-        record.start,
-        record.end,
-        _count(usage.input) if usage else None,
-        _count(usage.output) if usage else None,
-        record.error is not None,
-    )
+def _groups(writes: list[Write]) -> Iterator[list[Write]]:
+    """As many writes together as fit in one statement. A mark of what was sent goes alone."""
+    group: list[Write] = []
+    rows = keys = 0
+    for write in writes:
+        rows, keys = rows + len(write.rows), keys + len(write.keys)
+        if group and (rows > MAX_ROWS or keys > MAX_KEYS or write.sent or group[0].sent):
+            yield group
+            group, rows, keys = [], len(write.rows), len(write.keys)
+        group.append(write)
+    if group:
+        yield group
 
 
-def _count(tokens: int | None) -> int | None:
-    """SQLite must be able to add these up, whatever a server claims."""
-    return tokens if tokens is not None and 0 <= tokens < 2**40 else None
+def _insert(connection: sqlite3.Connection, group: list[Write]) -> list[bool]:
+    rows = [row for write in group for row in write.rows]
+    keys = [key for write in group for key in write.keys]
+    if len(rows) <= MAX_ROWS and len(keys) <= MAX_KEYS:
+        return insert(connection, rows, keys) if rows else []
+    connection.execute("BEGIN IMMEDIATE")
+    taken = [
+        won for i in range(0, len(rows), MAX_ROWS) for won in insert(connection, rows[i : i + MAX_ROWS], ())
+    ]
+    for start in range(0, len(keys), MAX_KEYS):
+        insert(connection, (), keys[start : start + MAX_KEYS])
+    connection.execute("COMMIT")
+    return taken

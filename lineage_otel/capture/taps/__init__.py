@@ -89,7 +89,11 @@ async def asend(
     call: Callable[[], Awaitable[Response]],
     watch: Callable[[Response, Exchange], None],
 ) -> Response:
-    if (exchange := _begin(describe)) is None:
+    exchange = None
+    with contained("reading a request"):
+        if (outgoing := describe()) is not None and (recorder := runtime.recorder()) is not None:
+            exchange = await recorder.abegin(outgoing)
+    if exchange is None:
         return await call()
     with _Sending(exchange):
         response = await call()

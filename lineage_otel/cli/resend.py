@@ -1,0 +1,36 @@
+"""``lineage-otel resend``."""
+
+from __future__ import annotations
+
+import click
+
+from lineage_otel.cli.options import store_option, writing
+from lineage_otel.views.text import count
+
+
+@click.command("resend")
+@store_option
+def command(store: str | None) -> int:
+    """Send the spans that no collector has taken yet, with their own IDs and times."""
+    from lineage_otel.otel.endpoint import enter_export_thread, exporting, find_endpoint
+    from lineage_otel.otel.resending import resend
+    from lineage_otel.otel.sender import Sender
+    from lineage_otel.recorder import shared_index
+    from lineage_otel.store.index import LocalIndex, MemoryIndex
+    from lineage_otel.store.recovery import recover
+
+    endpoint = find_endpoint("TRACES")
+    if endpoint is None:
+        raise click.ClickException("there is nowhere to send to: set OTEL_EXPORTER_OTLP_ENDPOINT.")
+    with writing(store) as (database, settings):
+        shared = shared_index(settings, LocalIndex("", MemoryIndex(0, 0), None))
+        recover(database, shared.may_close if shared else None)
+        enter_export_thread()
+        outcome = resend(database, Sender(endpoint).send)
+    click.echo(f"Sent {count(outcome.sent, 'span')} to {endpoint.label}.")
+    if outcome.in_hand:
+        click.echo(f"Left {count(outcome.in_hand, 'span')} to the running processes that are sending them.")
+    if outcome.refused:
+        cause = exporting.complaint or "it refused them"
+        raise click.ClickException(f"the collector did not take {count(outcome.refused, 'span')}: {cause}")
+    return 0

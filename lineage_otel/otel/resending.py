@@ -1,0 +1,83 @@
+"""Sends the spans that other processes have left in the store, as those processes would have."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import msgspec
+
+from lineage_otel.otel.refusals import MAX_REFUSALS, Stopwatch
+from lineage_otel.otel.style import SpanStyle
+from lineage_otel.records import Record
+from lineage_otel.store import outbox
+from lineage_otel.store.database import Database
+from lineage_otel.store.presence import Presence, is_present
+
+Send = Callable[[list[Record], SpanStyle], list[str]]
+"""Returns the span IDs that were taken."""
+
+_BATCH, _BATCH_BYTES = 512, 2**21
+
+
+@dataclass
+class Resent:
+    sent: int = 0
+    refused: int = 0
+    """Spans that the collector did not take, or that were not tried because it takes none."""
+    in_hand: int = 0
+    """Spans that a live process is sending."""
+
+
+def resend(
+    database: Database,
+    send: Send,
+    *,
+    destination: str | None = None,
+    progress: Callable[[int], None] = lambda count: None,
+) -> Resent:
+    """With a ``destination``, only the spans of processes that were sending there."""
+    outcome = Resent()
+    is_down = False
+    for process, sends_itself, style in outbox.senders(database, destination):
+        lock = None
+        if not (sends_itself and is_present(database.folder, process)):
+            lock = Presence.try_lock(database.folder, f"{process}.resend")
+        if lock is None:
+            outcome.in_hand += outbox.count_waiting(database, process)
+            continue
+        try:
+            if not is_down:
+                sent, is_down = _send_all(
+                    database, process, msgspec.json.decode(style, type=SpanStyle), send, progress
+                )
+                outcome.sent += sent
+            outcome.refused += outbox.count_waiting(database, process)
+        finally:
+            lock.end()
+    return outcome
+
+
+def _send_all(
+    database: Database, process: str, style: SpanStyle, send: Send, progress: Callable[[int], None]
+) -> tuple[int, bool]:
+    """How many were taken, and whether the collector is down. A refused batch is halved to find the cause."""
+    sent, size, refusals = 0, _BATCH, 0
+    skipped: set[str] = set()
+    while batch := outbox.waiting(database, process, size, _BATCH_BYTES, skipped):
+        stopwatch = Stopwatch()
+        done = send(batch, style)
+        database.patiently(functools.partial(outbox.mark_sent, span_ids=done))
+        progress(len(done))
+        sent += len(done)
+        if len(done) == len(batch):
+            size, refusals = min(2 * size, _BATCH), 0
+            continue
+        size = max((len(batch) - len(done)) // 2, 1)
+        if len(batch) == 1:
+            skipped.add(batch[0].span_id)
+            refusals += 1
+        if not stopwatch.was_quick or refusals >= MAX_REFUSALS:
+            return sent, True
+    return sent, False

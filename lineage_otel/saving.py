@@ -1,0 +1,46 @@
+"""A batch of records on its way: once the store and the shared index have had their say, it is delivered."""
+
+from __future__ import annotations
+
+from lineage_otel.guard import contained
+from lineage_otel.otel.delivery import Delivery
+from lineage_otel.records import Record
+from lineage_otel.store.rows import BODY
+from lineage_otel.store.writer import Write, Writer
+
+
+class Saving:
+    """Either of the two may find that another process has a record already. That one delivers it."""
+
+    def __init__(self, records: list[Record], delivery: Delivery, store: Writer | None, shared: bool) -> None:
+        self.done = False
+        self._records, self._delivery, self._store = records, delivery, store
+        self._write: Write | None = None
+        self._theirs: set[str] = set()
+        self._awaited = [True] + [False] * ((store is not None) + shared)
+        """Whoever pops the True is the last; a list's pop needs no lock."""
+        self._arrive()
+
+    def written(self, write: Write) -> None:
+        self._write = write
+        self._arrive()
+
+    def published(self, theirs: set[str]) -> None:
+        self._theirs = theirs
+        self._arrive()
+
+    def _arrive(self) -> None:
+        if not self._awaited.pop():
+            return
+        write, self._write = self._write, None
+        with contained("delivering spans"):
+            for index, record in enumerate(self._records):
+                if record.open or not record.sampled or record.span_id in self._theirs:
+                    continue
+                if write is None or not write.stored:
+                    self._delivery.deliver(record, None)
+                elif write.taken[index]:
+                    self._delivery.deliver(record, len(write.rows[index][BODY]))
+            if self._theirs and self._store is not None:
+                self._store.mark_sent(list(self._theirs))
+        self.done = True

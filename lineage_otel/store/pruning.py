@@ -1,0 +1,97 @@
+"""Removes whole sessions, oldest first, in steps short enough not to hold up agents that are writing."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Collection
+from typing import NamedTuple
+
+from lineage_otel.store.database import OPEN, UNFINISHED, UNSENT, Database
+from lineage_otel.store.presence import is_present
+
+_SESSIONS = """
+SELECT session, max(max(started, ended)), count(*) FROM records INDEXED BY by_session
+GROUP BY session ORDER BY max(seq)"""
+_HELD = f"SELECT session, process FROM records INDEXED BY unfinished WHERE {UNFINISHED} AND state = {OPEN}"
+_STEP_RECORDS = 200
+_KEY_RANGES = 64
+
+
+class Pruned(NamedTuple):
+    sessions: int
+    unsent: int
+    """The spans among them that no collector had taken."""
+    in_use: int
+    """Sessions that were kept because a live process has a run open in them."""
+
+
+def used_bytes(database: Database) -> int:
+    pages, free, size = (
+        database.query(f"PRAGMA {n}")[0][0] for n in ("page_count", "freelist_count", "page_size")
+    )
+    return int((pages - free) * size)
+
+
+def prune(
+    database: Database,
+    *,
+    max_bytes: int | None = None,
+    before: int | None = None,
+    named: Collection[str] = (),
+    deadline: float = float("inf"),
+) -> Pruned:
+    """Remove the named sessions, those idle since ``before``, and the oldest while over ``max_bytes``."""
+    open_runs = database.query(_HELD)
+    alive = {process for process in {row[1] for row in open_runs} if is_present(database.folder, process)}
+    held = {session for session, process in open_runs if process in alive}
+    removed = unsent = in_use = 0
+    step: list[str] = []
+    step_records = 0
+
+    def remove_step() -> None:
+        nonlocal removed, unsent, step_records
+        where = f"FROM records WHERE session IN ({', '.join('?' * len(step))})"
+        unsent += database.query(f"SELECT count(*) {where} AND state = {UNSENT}", *step)[0][0]
+        database.query(f"DELETE {where}", *step)
+        removed, step_records = removed + len(step), 0
+        step.clear()
+
+    sessions = database.query(_SESSIONS)
+    used = used_bytes(database)
+    record_bytes = used / max(sum(count for _, _, count in sessions), 1)
+    for session, last_active, count in sessions:
+        too_big = max_bytes is not None and used - step_records * record_bytes > max_bytes
+        if not (too_big or session in named or (before is not None and last_active < before)):
+            continue
+        if session in held:
+            in_use += 1
+            continue
+        step.append(session)
+        step_records += count
+        if step_records >= _STEP_RECORDS or (max_bytes is not None and used < 2 * max_bytes):
+            remove_step()
+            used = used_bytes(database)
+            if time.monotonic() > deadline:
+                break
+    remove_step()
+    if removed:
+        _sweep(database, deadline)
+    return Pruned(removed, unsent, in_use)
+
+
+def _sweep(database: Database, deadline: float) -> None:
+    """Drop what referred to the removed records, and give the space back. Whatever is left does no harm."""
+    width = 2**63 // _KEY_RANGES
+    stale = "NOT EXISTS (SELECT 1 FROM records WHERE records.span = keys.span)"
+    for low in range(0, 2**63, width):
+        if time.monotonic() > deadline:
+            return
+        database.query(f"DELETE FROM keys WHERE key BETWEEN ? AND ? AND {stale}", low, low + width - 1)
+    for (process,) in database.query("SELECT id FROM processes EXCEPT SELECT process FROM records"):
+        if not is_present(database.folder, process):
+            database.query("DELETE FROM processes WHERE id = ?", process)
+    free = database.query("PRAGMA freelist_count")[0][0]
+    for _ in range(0, free, 512):
+        if time.monotonic() > deadline:
+            return
+        database.patiently(lambda connection: connection.executescript("PRAGMA incremental_vacuum(512)"))

@@ -1,0 +1,60 @@
+"""Closes what dead processes left open, so that no trace lacks its root."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from lineage_otel.cards import Card, Closed, Execution
+from lineage_otel.jsonio import encode
+from lineage_otel.records import Record, Run, Tool
+from lineage_otel.store.database import (
+    HANDED_OVER,
+    OPEN,
+    SENT,
+    UNFINISHED,
+    UNSENT,
+    Database,
+    decode_record,
+    encode_card,
+)
+from lineage_otel.store.orphans import close_orphans
+from lineage_otel.store.presence import is_present
+
+_OPEN = (
+    f"SELECT span, session, process FROM records INDEXED BY unfinished WHERE {UNFINISHED} AND state = {OPEN}"
+)
+_CLOSE = f"""
+UPDATE records SET state = ?, ended = ?, failed = ?, card = coalesce(?, card), body = ?
+WHERE span = ? AND process = ? AND state = {OPEN}"""
+
+
+def recover(database: Database, may_close: Callable[[Closed], bool] | None = None) -> None:
+    """The closed records join the dead process's outbox. ``may_close`` asks the other hosts about a run."""
+    rows = database.query(_OPEN)
+    dead = {process for process in {row[2] for row in rows} if not is_present(database.folder, process)}
+    sessions: dict[str, dict[str, str]] = {}
+    for span_id, session, process in rows:
+        if process in dead:
+            sessions.setdefault(session, {})[span_id] = process
+    for session, owners in sessions.items():
+        with database.connection() as connection:
+            bodies = connection.execute("SELECT body FROM records WHERE session = ?", (session,)).fetchall()
+            records: list[Record] = [decode_record(body) for (body,) in bodies]
+        orphans = [record for record in records if record.open and record.span_id in owners]
+        close_orphans(orphans, records)
+        for record in orphans:
+            process = owners[record.span_id]
+            card = _card(record, process)
+            state = UNSENT if record.sampled else SENT
+            if isinstance(card, Closed) and may_close is not None and not may_close(card):
+                state = HANDED_OVER
+            values = (state, record.end, record.error is not None, card and encode_card(card), encode(record))
+            database.query(_CLOSE, *values, record.span_id, process)
+
+
+def _card(record: Record, process: str) -> Card | None:
+    if isinstance(record, Tool) and record.call_key:
+        return Execution(
+            record.span_id, record.trace_id, record.sampled, process, record.start, record.end, True
+        )
+    return Closed(record.span_id) if isinstance(record, Run) else None

@@ -1,0 +1,145 @@
+"""Commands to Redis or Valkey within a deadline, behind a circuit breaker."""
+
+from __future__ import annotations
+
+import contextlib
+import contextvars
+import threading
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from lineage_otel.guard import warn_once
+from lineage_otel.reentry import CRITICAL
+
+Command = tuple[Any, ...]
+
+_POLL_SECONDS = 0.005
+_FIRST_CONTACT_SECONDS = 0.2
+_MAX_PAUSE_SECONDS = 10
+_HEALTHY_SECONDS = 30
+
+
+class RedisLink:
+    """Raises ImportError without the ``redis`` package, and ValueError for a bad URL."""
+
+    def __init__(self, url: str, deadline: float, when_back: Callable[[], None] = lambda: None) -> None:
+        import redis
+        from redis.backoff import NoBackoff
+        from redis.retry import Retry
+
+        self._errors = (redis.RedisError, OSError, ValueError)
+        self._deadline = deadline
+        self._when_back = when_back
+        self._pool = redis.ConnectionPool.from_url(
+            "redis" + url.removeprefix("valkey") if url.startswith("valkey") else url,
+            retry=Retry(NoBackoff(), 0),
+        )
+        self._idle: list[Any] = []
+        self._is_up = threading.Event()
+        self._tried = threading.Event()
+        self._probing = threading.Lock()
+        self._pause, self._failed_at = 0.0, 0.0
+        self._closed = False
+        self.problem: str | None = None
+
+    def start(self, patience: float = _FIRST_CONTACT_SECONDS) -> bool:
+        """Make contact, waiting a moment for it. Returns whether the server is up."""
+        self._probe_in_background()
+        self._tried.wait(patience)
+        return self.is_up
+
+    @property
+    def is_up(self) -> bool:
+        return self._is_up.is_set()
+
+    def run(self, commands: Sequence[Command]) -> list[Any] | None:
+        """The replies, or None if the server is down, slow, or has used up this operation's time."""
+        if not self.is_up:
+            return None
+        connection = None
+        try:
+            try:
+                connection = self._idle.pop()
+                return self._converse(connection, commands)
+            except (IndexError, self._errors[0]) as error:
+                # A server closes connections that have been idle, which says nothing about its health.
+                if connection is not None and type(error).__name__ != "ConnectionError":
+                    raise
+                self._drop(connection)
+                connection = self._connect(max(self._deadline, _POLL_SECONDS))
+                return self._converse(connection, commands)
+        except self._errors as error:
+            self._drop(connection)
+            self._trip(error)
+            return None
+
+    def _converse(self, connection: Any, commands: Sequence[Command]) -> list[Any]:
+        connection.send_packed_command(connection.pack_commands(commands), check_health=False)
+        # Only polls that find nothing are charged: the server is not to blame for the app's threads.
+        while not connection.can_read(_POLL_SECONDS):
+            CRITICAL.waited += _POLL_SECONDS
+            if CRITICAL.waited >= self._deadline:
+                raise TimeoutError(f"no answer in {self._deadline * 1000:g} ms")
+        replies = [connection.read_response() for _ in commands]
+        self._idle.append(connection)
+        return replies
+
+    def _connect(self, timeout: float) -> Any:
+        options = {
+            **self._pool.connection_kwargs,
+            "socket_timeout": timeout,
+            "socket_connect_timeout": timeout,
+        }
+        connection = self._pool.connection_class(**options)
+        connection.connect()
+        return connection
+
+    def _drop(self, connection: Any) -> None:
+        if connection is not None:
+            with contextlib.suppress(*self._errors):
+                connection.disconnect()
+
+    def _trip(self, error: BaseException) -> None:
+        self.problem = str(error) or type(error).__name__
+        self._is_up.clear()
+        warn_once(
+            "index", f"the shared index is not usable ({self.problem}); using the local one until it is"
+        )
+        self._probe_in_background()
+
+    def _probe_in_background(self) -> None:
+        if not self._closed and self._probing.acquire(blocking=False):
+            thread = threading.Thread(target=self._probe, name="lineage-otel-index", daemon=True)
+            with contextlib.suppress(RuntimeError):  # The interpreter is already exiting.
+                contextvars.Context().run(thread.start)
+
+    def _probe(self) -> None:
+        """The pause grows while the server keeps failing, even if it answers in between."""
+        if time.monotonic() - self._failed_at > _HEALTHY_SECONDS:
+            self._pause = 0
+        while not self._closed:
+            time.sleep(self._pause)
+            self._pause = min(max(2 * self._pause, 0.05), _MAX_PAUSE_SECONDS)
+            self._failed_at = time.monotonic()
+            connection = None
+            try:
+                connection = self._connect(max(self._deadline, _POLL_SECONDS))
+                with CRITICAL:
+                    self._converse(connection, [("PING",)])
+            except self._errors as error:
+                self._drop(connection)
+                self._trip(error)
+                self._tried.set()
+                continue
+            self._probing.release()
+            self._is_up.set()
+            self._tried.set()
+            self._when_back()
+            return
+
+    def close(self) -> None:
+        self._closed = True
+        self._is_up.clear()
+        while self._idle:
+            self._drop(self._idle.pop())
