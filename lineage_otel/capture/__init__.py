@@ -40,7 +40,7 @@ def install() -> None:
 
 def uninstall() -> None:
     """While there are intercepts the hooks stay. With tracing off, they do nothing else."""
-    if not _intercepts_in_use():
+    if not intercepts_in_use():
         undo_all()
         _unhooked.clear()
 
@@ -70,13 +70,13 @@ def _hook_framework(name: str, module: ModuleType) -> None:
         _install(f"frameworks.{FRAMEWORKS[name]}", module)
     except Exception as error:
         _unhooked[name] = f"{type(error).__name__}: {error}"
-        if _intercepts_in_use():
+        if intercepts_in_use():
             _refuse_unhooked()
         message = f"this version of {name} cannot be hooked ({_unhooked[name]}); its tools are only inferred"
         warn_once(f"hook {FRAMEWORKS[name]}", message, error)
 
 
-def _intercepts_in_use() -> bool:
+def intercepts_in_use() -> bool:
     intercepts = sys.modules.get("lineage_otel.tools.intercepts")
     return intercepts is not None and bool(intercepts.in_use())
 

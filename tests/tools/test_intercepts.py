@@ -65,7 +65,10 @@ class Bench:
             return self.execute(arguments or {"city": "Oslo"})
 
 
-@pytest.fixture(params=[(k, a) for k in (as_def, as_async_def) for a in (False, True)], ids=str)
+@pytest.fixture(
+    params=[(k, a) for k in (as_def, as_async_def) for a in (False, True)],
+    ids=lambda p: f"{p[0].__name__}-{p[1]}",
+)
 def bench(request):
     return Bench(*request.param)
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import inspect
-import sys
 from typing import Any
 
 from lineage_otel import runtime
+from lineage_otel.capture import intercepts_in_use
 
 
 def expect(owner: Any, name: str, *parameters: str) -> None:
@@ -16,13 +16,9 @@ def expect(owner: Any, name: str, *parameters: str) -> None:
         raise TypeError(f"{name} has no parameter {missing[0]!r}")
 
 
-def has_intercepts() -> bool:
-    intercepts = sys.modules.get("lineage_otel.tools.intercepts")
-    return intercepts is not None and bool(intercepts.chain())
-
-
 def is_watched() -> bool:
-    return runtime.active or has_intercepts()
+    """Whether anything wants to see tools. An MCP server can run a tool for another context's intercepts."""
+    return runtime.active or intercepts_in_use()
 
 
 def text_input(arguments: dict[str, Any]) -> str:

@@ -9,8 +9,9 @@ from contextvars import ContextVar
 from types import ModuleType
 from typing import Any, NamedTuple
 
+from lineage_otel.capture import intercepts_in_use
 from lineage_otel.capture.frameworks import handled
-from lineage_otel.capture.frameworks.expect import expect, has_intercepts, is_watched, text_input
+from lineage_otel.capture.frameworks.expect import expect, is_watched, text_input
 from lineage_otel.capture.patching import patch
 
 _HANDLERS = ("_handle_tool_error", "_handle_validation_error")
@@ -106,7 +107,7 @@ class _Call:
 
         self._base, self._tool, self._input, self._call_id = base, tool, tool_input, call_id
         self._failures = handled.Failures()
-        self._intercepted = has_intercepts()
+        self._intercepted = intercepts_in_use()
         self.returned = _Returned(None)
         self.reply: Any = None
         # State, stores and the runtime are put among the arguments by the graph. They are not the model's.

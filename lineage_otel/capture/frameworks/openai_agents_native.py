@@ -10,7 +10,8 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from lineage_otel.capture.frameworks.expect import expect, has_intercepts, is_watched, text_input
+from lineage_otel.capture import intercepts_in_use
+from lineage_otel.capture.frameworks.expect import expect, is_watched, text_input
 from lineage_otel.capture.patching import patch
 from lineage_otel.guard import warn_once
 
@@ -49,7 +50,7 @@ def _guarding(field: str, function: str, guard: Callable[..., Any]) -> Callable[
 def _warning(kind: str) -> Callable[[Any], Any]:
     def wrap(original: Any) -> Any:
         async def execute(*args: Any, **kwargs: Any) -> Any:
-            if has_intercepts():
+            if intercepts_in_use():
                 warn_once(f"unguarded {kind}", f"intercepts do not apply to the {kind} of OpenAI Agents")
             return await original(*args, **kwargs)
 

@@ -11,6 +11,7 @@ from types import ModuleType
 from typing import Any
 
 from lineage_otel import runtime
+from lineage_otel.capture.frameworks.expect import is_watched
 from lineage_otel.capture.patching import patch
 from lineage_otel.guard import contained
 
@@ -37,14 +38,9 @@ def _hook(path: str, wrap: Callable[[Any], Any], *parameters: str) -> None:
     patch(owner, name, wrap)
 
 
-def _wanted() -> bool:
-    intercepts = sys.modules.get("lineage_otel.tools.intercepts")
-    return runtime.active or (intercepts is not None and intercepts.in_use())
-
-
 def _client(original: Coroutine) -> Coroutine:
     async def call_tool(self: Any, name: str, arguments: Any = None, *args: Any, **kwargs: Any) -> Any:
-        if not _wanted():
+        if not is_watched():
             return await original(self, name, arguments, *args, **kwargs)
         from lineage_otel.capture.frameworks.mcp.client import call
 
@@ -74,7 +70,7 @@ def _server(original: Callable[..., Any]) -> Callable[..., Any]:
     """We go innermost: what the server's middleware refuses is no execution."""
 
     async def handle(handler: Coroutine, context: Any, params: Any) -> Any:
-        if context.method != "tools/call" or not _wanted():
+        if context.method != "tools/call" or not is_watched():
             return await handler(context, params)
         from lineage_otel.capture.frameworks.mcp.server import serve
 
@@ -88,7 +84,7 @@ def _errors(original: Coroutine) -> Coroutine:
         try:
             return await original(self, name, *args, **kwargs)
         except Exception as error:
-            if _wanted():
+            if is_watched():
                 with contained("recording a tool's failure"):
                     from lineage_otel.capture.frameworks.mcp.server import note_error
 
