@@ -13,6 +13,9 @@ if TYPE_CHECKING:
     from lineage_otel.ambient import session as session
     from lineage_otel.redaction import add_redactor as add_redactor
     from lineage_otel.redaction import remove_redactor as remove_redactor
+    from lineage_otel.resuming import History as History
+    from lineage_otel.resuming import HistoryWarning as HistoryWarning
+    from lineage_otel.resuming import history as history
     from lineage_otel.runtime import flush as flush
     from lineage_otel.runtime import instrument as instrument
     from lineage_otel.runtime import uninstrument as uninstrument
@@ -34,6 +37,9 @@ if TYPE_CHECKING:
 _HOMES = {
     "add_redactor": "redaction",
     "remove_redactor": "redaction",
+    "History": "resuming",
+    "HistoryWarning": "resuming",
+    "history": "resuming",
     "flush": "runtime",
     "instrument": "runtime",
     "session": "ambient",

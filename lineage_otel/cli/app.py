@@ -16,6 +16,7 @@ COMMANDS = {
     "list": "list_",
     "show": "show",
     "why": "why",
+    "history": "history",
     "resend": "resend",
     "prune": "prune",
 }

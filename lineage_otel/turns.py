@@ -1,0 +1,40 @@
+"""A conversation in which every call has exactly one result: what the history writers are given."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from lineage_otel.messages import Call, Message, Part, Role
+
+
+@dataclass(eq=False, slots=True)
+class Pair:
+    call: Call
+    key: str | None = None
+    result: Message = field(default_factory=lambda: Message("tool"))
+    failed: bool = False
+    """The tool is known to have failed, whether or not ``result`` says so."""
+
+
+@dataclass(eq=False, slots=True)
+class Turn:
+    role: Role
+    parts: list[Part]
+    """Its calls are those of ``pairs``, in the same order."""
+    format: str = ""
+    """The wire format in which it was recorded."""
+    pairs: list[Pair] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class Resumption:
+    system: list[Message] = field(default_factory=list)
+    tools: list[dict[str, Any]] = field(default_factory=list)
+    turns: list[Turn] = field(default_factory=list)
+    skipped: int = 0
+    """Calls without a name, and results without a call of their own."""
+    losses: list[str] = field(default_factory=list)
+    """Sentences about content that the store lacks."""
+    notes: list[str] = field(default_factory=list)
+    """Sentences about what was chosen, added or left out."""

@@ -1,0 +1,139 @@
+"""The conversation from which a session goes on, with a result for every call."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from lineage_otel.jsonio import dumps
+from lineage_otel.messages import Call, Message, Text
+from lineage_otel.records import Interception, Record, Tool, call_key
+from lineage_otel.turns import Resumption
+from lineage_otel.views.conversation import Item, rebuild
+from lineage_otel.views.pairing import Pairing
+from lineage_otel.views.session import Session, spawning_span_id
+
+_NOT_RECORDED = "[content not recorded]"
+_LOSSES = {
+    "off": "content was off for this session, so messages, arguments and results are missing",
+    "redacted": "content was redacted, so this history differs from what the model saw",
+    "cut": "content was cut, so this history differs from what the model saw",
+}
+
+
+def resume(session: Session, find: Callable[[str], Record | None]) -> Resumption:
+    """``find`` gives records of other sessions, where a conversation began in one."""
+    resumption = Resumption()
+    last = _choose(session, resumption)
+    if last is None:
+        return resumption
+    steps = session.steps
+    dialogue = rebuild(last, lambda span_id: steps[span_id].record if span_id in steps else find(span_id))
+    resumption.system, resumption.tools = dialogue.system, dialogue.tools
+    executions = {call.key: call.tool for call in session.calls if call.key and call.tool}
+    items = dialogue.items
+    if last.output is not None and not last.succeeded:
+        items = items[:-1] + _salvage(items[-1], executions)
+        resumption.notes.append("the last reply was broken off; it is kept only up to its last whole call")
+
+    pairing = Pairing(session, map(_with_placeholder, items))
+    resumption.turns, resumption.skipped = pairing.turns, pairing.orphans
+    for turn in pairing.turns:
+        resumption.skipped += sum(not pair.call.name.strip() for pair in turn.pairs)
+        turn.pairs = [pair for pair in turn.pairs if pair.call.name.strip()]
+        turn.parts = [part for part in turn.parts if type(part) is not Call or part.name.strip()]
+        for pair in turn.pairs:
+            tool = executions.get(pair.key or "")
+            pair.failed = tool is not None and tool.status in ("error", "denied")
+            if pair not in pairing.answered:
+                pair.result = _unsent_result(tool)
+                dialogue.withheld.update(tool.withheld if tool else ())
+
+    resumption.losses += [_LOSSES[reason] for reason in sorted(dialogue.withheld)]
+    if dialogue.missing_base:
+        resumption.losses.append(f"the start is missing: span {dialogue.missing_base} is not in the store")
+    elif items and items[0].record.previous_response_id and not items[0].record.previous_span_id:
+        resumption.losses.append("the start is missing: only the provider holds it")
+    if last.unread:
+        resumption.losses.append(f"the last model call was not read in full: {last.unread}")
+    if resumption.skipped:
+        resumption.notes.append(
+            f"skipped {resumption.skipped} call(s) with no name or result(s) with no call"
+        )
+    return resumption
+
+
+def _choose(session: Session, resumption: Resumption) -> Interception | None:
+    """The latest top-level model call, unless that is an aside to a conversation that is not over."""
+    nested: set[str | None] = set()
+    records = []
+    for step in session.steps.values():
+        if spawning_span_id(step.run) or step.record.previous_span_id in nested:
+            nested.add(step.record.span_id)
+        else:
+            records.append(step.record)
+    records = records or [step.record for step in session.steps.values()]
+    if not records:
+        return None
+    last = records[-1]
+    main = next((record for record in reversed(records) if not _is_one_off(record)), last)
+    if main is not last and (main.issued or not main.succeeded or last.start < main.end):
+        resumption.notes.append("passed over a later one-off request, as the conversation was not over")
+        return main
+    return last
+
+
+def _is_one_off(record: Interception) -> bool:
+    return not (record.previous_span_id or record.tools or record.issued or record.answers)
+
+
+def _salvage(reply: Item, executions: dict[str, Tool]) -> list[Item]:
+    """A reply that was broken off, up to the last call on which the app could act."""
+    parts = reply.message.parts
+    calls = [(at, part) for at, part in enumerate(parts) if type(part) is Call]
+    if calls:
+        last = calls[-1][1]
+        ran = call_key(reply.record.span_id, len(calls) - 1) in executions
+        if not ran and (last.unparsed or last.arguments == {}):
+            calls.pop()
+    return [replace(reply, message=Message("assistant", parts[: calls[-1][0] + 1]))] if calls else []
+
+
+def _with_placeholder(item: Item) -> Item:
+    message = item.message
+    if message.parts or not item.record.withheld:
+        return item
+    filled = Message(message.role, [Text(_NOT_RECORDED)], message.call_id, message.name, message.is_error)
+    return replace(item, message=filled)
+
+
+def _unsent_result(tool: Tool | None) -> Message:
+    """What the model is told of a call whose result no recorded request carried."""
+    if tool is None:
+        return _error("the call was still pending when the agent stopped, and no result was recorded.")
+    if tool.open:
+        return _error("the call is pending: the tool is still running.")
+    if tool.status == "ok" or (tool.capture == "inferred" and tool.result is not None):
+        text = _NOT_RECORDED if tool.result is None and tool.withheld else _as_text(tool)
+        return Message("tool", [Text(text)], is_error=tool.status != "ok")
+    error = tool.error
+    facts = [error.type, error.message] if error else []
+    cause = ": ".join(fact for fact in facts if fact and fact not in ("tool_error", "interrupted"))
+    what = {
+        "error": "the tool failed.",
+        "denied": "the call was denied.",
+        "interrupted": "the tool was interrupted, and may or may not have taken effect.",
+    }[tool.status]
+    return _error(f"{what} {cause}".strip())
+
+
+def _as_text(tool: Tool) -> str:
+    value: Any = tool.result
+    if tool.capture == "inferred" and isinstance(value, list):  # Its parts, as ``parts.describe`` gives them.
+        return "\n".join(p["content"] if isinstance(p, dict) and "content" in p else dumps(p) for p in value)
+    return value if isinstance(value, str) else dumps(value)
+
+
+def _error(text: str) -> Message:
+    return Message("tool", [Text(f"Error: {text}")], is_error=True)

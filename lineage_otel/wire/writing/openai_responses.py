@@ -1,0 +1,112 @@
+"""The ``input`` of an OpenAI Responses request."""
+
+from __future__ import annotations
+
+import re
+from itertools import groupby
+
+from lineage_otel.jsonio import dumps
+from lineage_otel.messages import Call, Media, Reasoning
+from lineage_otel.turns import Pair, Resumption, Turn
+from lineage_otel.wire.values import Json, string
+from lineage_otel.wire.writing.base import PDF, Writer, arguments, image_url, pdf_file, spelled_out, web_url
+
+
+class ResponsesWriter(Writer):
+    format = "openai-responses"
+    legal_id = re.compile(r"[!-~]{1,64}")
+    text_type = "input_text"
+
+    def __init__(self, resumption: Resumption) -> None:
+        super().__init__(resumption)
+        self._item_ids: set[str] = set()
+
+    def messages(self) -> list[Json]:
+        system = self.system()
+        items: list[Json] = [{"role": "system", "content": system}] if system else []
+        for turn in self.resumption.turns:
+            if turn.role == "assistant":
+                items += self._settle_ids(self._assistant(turn))
+                items += [self._result(pair, turn) for pair in turn.pairs]
+            else:
+                items += self._items(turn.role, self.blocks(turn.parts, media=turn.role == "user"))
+        return items
+
+    def media(self, media: Media) -> Json | None:
+        if url := image_url(media):
+            return {"type": "input_image", "image_url": url, "detail": "auto"}
+        if media.media_type in (PDF, "application/octet-stream") and (url := web_url(media)):
+            return {"type": "input_file", "file_url": url}
+        file = pdf_file(media)
+        return {"type": "input_file", **file} if file else None
+
+    def function(self, definition: Json) -> Json:
+        return {"type": "function", "strict": False, **definition}
+
+    def replayable(self, block: Json) -> bool:
+        """An output has lost its call, and a reference may stand for a call that has lost its output."""
+        kind = string(block.get("type"))
+        return kind not in ("", "item_reference") and not kind.endswith("_output")
+
+    def _items(self, role: str, blocks: list[Json]) -> list[Json]:
+        """Content goes in a message. Other blocks are items themselves."""
+        items: list[Json] = []
+        for is_content, group in groupby(blocks, _is_content):
+            run = list(group)
+            items += [{"role": role, "content": self.content(run)}] if is_content else run
+        return items
+
+    def _assistant(self, turn: Turn) -> list[Json]:
+        items: list[Json] = []
+        pairs = iter(turn.pairs)
+        for part in turn.parts:
+            if isinstance(part, Call):
+                items.append(self._call(next(pairs), turn))
+            elif isinstance(part, Reasoning):
+                items += filter(None, [self.signed(part)])
+            else:
+                items += self._items("assistant", self.blocks([part], media=False))
+        while items and items[-1].get("type") == "reasoning":
+            items.pop()
+            self.changes["reasoning items left out, as the item after them is gone"] += 1
+        return items
+
+    def _settle_ids(self, items: list[Json]) -> list[Json]:
+        """The provider takes a reasoning item's ID only with that of the next item, and the reverse.
+
+        Where one is unknown, the turn goes without item IDs, and only encrypted reasoning can stay.
+        """
+        reasoning = [at for at, item in enumerate(items) if item.get("type") == "reasoning"]
+        ids = [string(item["id"]) for item in items if item.get("id")]
+        unused = len(set(ids)) == len(ids) and self._item_ids.isdisjoint(ids)
+        if reasoning and unused and all(items[at].get("id") and items[at + 1].get("id") for at in reasoning):
+            self._item_ids.update(ids)
+            return items
+        settled = []
+        for item in items:
+            if item.get("type") == "reasoning" and not item.get("encrypted_content"):
+                self.changes["reasoning items left out, as the item after them has no ID"] += 1
+            elif item.get("type") in ("reasoning", "function_call", "custom_tool_call"):
+                settled.append({key: value for key, value in item.items() if key != "id"})
+            else:
+                settled.append(item)
+        return settled
+
+    def _call(self, pair: Pair, turn: Turn) -> Json:
+        call = pair.call
+        item: Json = {"call_id": self.ids[pair], "name": self.name(call.name)}
+        if call.aliases and turn.format == self.format and call.kind in ("function", "custom"):
+            item["id"] = call.aliases[0]
+        if self.is_free_form(call, turn):
+            return {"type": "custom_tool_call", **item, "input": call.arguments}
+        return {"type": "function_call", **item, "arguments": dumps(arguments(call))}
+
+    def _result(self, pair: Pair, turn: Turn) -> Json:
+        kind = "custom_tool_call_output" if self.is_free_form(pair.call, turn) else "function_call_output"
+        blocks = self.blocks(spelled_out(pair.result))
+        blocks = [block if _is_content(block) else self.text(dumps(block)) for block in blocks]
+        return {"type": kind, "call_id": self.ids[pair], "output": self.content(blocks)}
+
+
+def _is_content(block: Json) -> bool:
+    return string(block.get("type")).startswith("input_")
