@@ -132,25 +132,20 @@ class Recorder:
         for entry in entries:
             entry.record = redact(entry.record)
         saving = Saving([entry.record for entry in entries], self.delivery, store, shared is not None)
-        receipt = Receipt(functools.partial(self._is_saved, saving), self.settings.deadline_ms / 1000)
+        deadline = time.monotonic() + self.settings.deadline_ms / 1000
         if store is not None:
             hidden = self._hidden_in_store
             stored = [replace(e, record=conceal(e.record, hidden)) for e in entries] if hidden else entries
             unsent = self.delivery.app_provider() is None
             store.send_to(self.delivery.destination)
-            if not store.write(stored, unsent, saving.written).done:
+            saving.attempt = store.write(stored, unsent, saving.written)
+            if not saving.attempt.done:
                 self.keeper.wake()
         if shared is not None and in_asyncio() and shared.link.is_up:
             self._helpers.in_order(lambda: saving.published(shared.publish(entries)))
         elif shared is not None:
             saving.published(shared.publish(entries))
-        return None if saving.done else receipt
-
-    def _is_saved(self, saving: Saving) -> bool:
-        if self.store is not None:
-            with CRITICAL:
-                self.store.drain(inline=True)
-        return saving.done
+        return None if saving.done else Receipt(saving.press, deadline)
 
     def later(self, work: Callable[[], None]) -> None:
         """Safe to call from a finalizer."""

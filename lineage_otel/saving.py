@@ -5,6 +5,7 @@ from __future__ import annotations
 from lineage_otel.guard import contained
 from lineage_otel.otel.delivery import Delivery
 from lineage_otel.records import Record
+from lineage_otel.reentry import CRITICAL
 from lineage_otel.store.rows import BODY
 from lineage_otel.store.writer import Write, Writer
 
@@ -15,11 +16,19 @@ class Saving:
     def __init__(self, records: list[Record], delivery: Delivery, store: Writer | None, shared: bool) -> None:
         self.done = False
         self._records, self._delivery, self._store = records, delivery, store
+        self.attempt: Write | None = None
         self._write: Write | None = None
         self._theirs: set[str] = set()
         self._awaited = [True] + [False] * ((store is not None) + shared)
         """Whoever pops the True is the last; a list's pop needs no lock."""
         self._arrive()
+
+    def press(self, patience: float) -> bool:
+        """Try the store again, waiting at most this long for it. Returns whether all is done."""
+        if self._store is not None and self.attempt is not None:
+            with CRITICAL:
+                self._store.retry(self.attempt, patience)
+        return self.done
 
     def written(self, write: Write) -> None:
         self._write = write

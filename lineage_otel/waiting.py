@@ -21,13 +21,14 @@ _POLL_SECONDS = 0.001
 class Receipt:
     """A write that could not be made at once. Past the deadline, it goes on in the background."""
 
-    def __init__(self, is_done: Callable[[], bool], seconds: float) -> None:
-        self._is_done = is_done
-        self._deadline = time.monotonic() + seconds
+    def __init__(self, press: Callable[[float], bool], deadline: float) -> None:
+        """``press`` tries again, blocking for at most the given seconds, and says if that did it."""
+        self._press = press
+        self._deadline = deadline
 
-    def _is_over(self) -> bool:
+    def _is_over(self, may_block: bool) -> bool:
         with contained("writing to the store"):
-            if self._is_done():
+            if self._press(max(self._deadline - time.monotonic(), 0) if may_block else 0):
                 return True
             if time.monotonic() + _POLL_SECONDS < self._deadline:
                 return False
@@ -35,11 +36,11 @@ class Receipt:
         return True
 
     def wait(self) -> None:
-        while not self._is_over():
+        while not self._is_over(may_block=True):
             time.sleep(_POLL_SECONDS)
 
     async def async_wait(self) -> None:
-        while not self._is_over():
+        while not self._is_over(may_block=False):
             if in_asyncio():
                 await sys.modules["asyncio"].sleep(_POLL_SECONDS)
             elif "trio" in sys.modules:

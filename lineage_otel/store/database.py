@@ -17,6 +17,7 @@ from lineage_otel.records import Record
 FORMAT_VERSION = 1
 APPLICATION_ID = 0x4C4F544C
 FILE_NAME = "lineage.db"
+_MAX_IDLE = 32
 _MAX_LOG_PAGES = 16_384
 
 SENT, UNSENT, OPEN, HANDED_OVER = range(4)
@@ -109,7 +110,7 @@ class Database:
         self._paused = False
 
     @contextlib.contextmanager
-    def connection(self) -> Iterator[sqlite3.Connection]:
+    def connection(self, patience: float = 0) -> Iterator[sqlite3.Connection]:
         """Raises StoreError for whatever goes wrong with the file."""
         loan = object()
         self._lent.add(loan)
@@ -123,11 +124,15 @@ class Database:
             except IndexError:
                 connection = self._connect()
             try:
+                if patience:
+                    connection.execute(f"PRAGMA busy_timeout = {int(patience * 1000)}")
                 yield connection
             finally:
+                if patience:
+                    connection.execute(f"PRAGMA busy_timeout = {int(self._patience * 1000)}")
                 if connection.in_transaction:
                     connection.rollback()
-                if len(self._idle) < 8:
+                if len(self._idle) < _MAX_IDLE:
                     self._idle.append(connection)
                 else:
                     connection.close()
@@ -191,6 +196,7 @@ class Database:
         try:
             self._check_format(connection)
             connection.execute("PRAGMA synchronous = NORMAL")
+            connection.execute("PRAGMA cache_size = -512")
             connection.execute("PRAGMA journal_size_limit = 16777216")
             connection.execute(f"PRAGMA busy_timeout = {int(self._patience * 1000)}")
             if not self._patience:  # A checkpoint waits for the disk, so it is left to a background thread.

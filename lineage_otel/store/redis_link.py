@@ -17,7 +17,7 @@ Command = tuple[Any, ...]
 _POLL_SECONDS = 0.005
 _FIRST_CONTACT_SECONDS = 0.2
 _MAX_PAUSE_SECONDS = 10
-_HEALTHY_SECONDS = 30
+_HEALTHY_ANSWERS = 50
 
 
 class RedisLink:
@@ -39,7 +39,7 @@ class RedisLink:
         self._is_up = threading.Event()
         self._tried = threading.Event()
         self._probing = threading.Lock()
-        self._pause, self._failed_at = 0.0, 0.0
+        self._pause, self._answers = 0.0, 0
         self._closed = False
         self.problem: str | None = None
 
@@ -83,6 +83,7 @@ class RedisLink:
                 raise TimeoutError(f"no answer in {self._deadline * 1000:g} ms")
         replies = [connection.read_response() for _ in commands]
         self._idle.append(connection)
+        self._answers += 1
         return replies
 
     def _connect(self, timeout: float) -> Any:
@@ -116,12 +117,12 @@ class RedisLink:
 
     def _probe(self) -> None:
         """The pause grows while the server keeps failing, even if it answers in between."""
-        if time.monotonic() - self._failed_at > _HEALTHY_SECONDS:
+        if self._answers > _HEALTHY_ANSWERS:
             self._pause = 0
+        self._answers = 0
         while not self._closed:
             time.sleep(self._pause)
             self._pause = min(max(2 * self._pause, 0.05), _MAX_PAUSE_SECONDS)
-            self._failed_at = time.monotonic()
             connection = None
             try:
                 connection = self._connect(max(self._deadline, _POLL_SECONDS))

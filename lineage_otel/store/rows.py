@@ -32,7 +32,8 @@ CREATE TEMP TRIGGER take_record INSTEAD OF INSERT ON incoming WHEN new.key IS NU
     ON CONFLICT (span) DO UPDATE SET process = new.process, state = new.state, ended = new.ended,
         input_tokens = new.input_tokens, output_tokens = new.output_tokens, failed = new.failed,
         card = new.card, body = new.body
-    WHERE state >= {OPEN} AND new.replaces AND (new.state != {HANDED_OVER} OR process = new.process);
+    WHERE state >= {OPEN} AND new.replaces AND (new.state != {HANDED_OVER} OR process = new.process)
+        AND (new.state != {OPEN} OR kind != 'interception' OR ended <= new.ended);
 END;
 CREATE TEMP TRIGGER take_key INSTEAD OF INSERT ON incoming WHEN new.key IS NOT NULL BEGIN
     INSERT INTO keys VALUES (new.key, new.started, new.span) ON CONFLICT DO NOTHING;

@@ -1,8 +1,9 @@
-"""Writes to the store without making the app wait.
+"""Writes to the store without making the app wait for long.
 
-A write is tried at once, in the caller's thread. If the file is locked, or another thread is writing, it
-joins a backlog that the next writer or the background thread takes in order. The caller may wait for its
-receipt for as long as it cares to.
+A write is tried at once, in the caller's thread. If the file is locked it joins a backlog, where both its
+caller and the background thread try it again. That is safe because writes can be repeated, in any order:
+a closed record is never replaced. No lock of ours is held meanwhile, so no thread depends on another one
+getting the GIL.
 """
 
 from __future__ import annotations
@@ -10,7 +11,6 @@ from __future__ import annotations
 import sqlite3
 import threading
 import time
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -27,13 +27,13 @@ from lineage_otel.store.presence import Presence
 from lineage_otel.store.rows import BODY, MAX_KEYS, MAX_ROWS, Key, Row, insert, prepare, row_of
 
 _INLINE_BYTES = 2**20
-"""A larger backlog could take longer than the app's deadline, so it is left to the background thread."""
+"""A larger write could take longer than the app's deadline, so it is left to the background thread."""
 _LOCKED_SECONDS = 5
 """Other writers hold the lock for milliseconds. After this long, someone else has it."""
 _RETRY_SECONDS = 30
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Write:
     """Records that go in together, and the receipt for them."""
 
@@ -59,8 +59,8 @@ class Writer:
         self._max_bytes = max_bytes
         self._presence: Presence | None = None
         self._registered: tuple[str, str | None, bytes] | None = None
-        self._backlog: deque[Write] = deque()
-        self._writing = threading.Lock()
+        self._backlog: dict[Write, bool] = {}
+        self._registering = threading.Lock()
         self._locked_since: float | None = None
         self._retry_at = 0.0
 
@@ -79,61 +79,58 @@ class Writer:
         return self._submit(Write(rows, keys, size=sum([len(row[BODY]) for row in rows]), then=then))
 
     def mark_sent(self, span_ids: Sequence[str]) -> Write:
-        """In order with the writes before it."""
         return self._submit(Write(sent=span_ids, size=100 * len(span_ids)))
 
     def _submit(self, write: Write) -> Write:
-        self._backlog.append(write)
-        self.drain(inline=True)
+        self._backlog[write] = True
+        self.retry(write)
         return write
 
-    def drain(self, *, inline: bool = False, give_up: bool = False) -> None:
-        """Write the backlog if the lock is free. With ``give_up``, a locked file is not tried again."""
-        if not self._backlog or not self._writing.acquire(blocking=False):
-            return
-        writes: list[Write] = []
+    def retry(self, write: Write, patience: float = 0) -> None:
+        """Try one write in the caller's thread, waiting up to ``patience`` seconds for the file."""
+        if not write.done and write.size <= _INLINE_BYTES:
+            self._attempt([write], patience)
+
+    def drain(self, *, give_up: bool = False) -> None:
+        """Try the whole backlog. With ``give_up``, a locked file is not tried again."""
+        if waiting := list(self._backlog):
+            self._attempt(waiting, 0, give_up or sum([write.size for write in waiting]) > self._max_bytes)
+
+    def _attempt(self, writes: list[Write], patience: float, give_up: bool = False) -> None:
         try:
-            waiting = list(self._backlog)
-            size = sum([write.size for write in waiting])
-            if inline and _INLINE_BYTES < size <= self._max_bytes:
-                return
-            try:
-                if self.usable:
-                    self._commit(waiting)
-                    self.written += size
-                    self.failure = self._locked_since = None
-            except Busy as error:
-                now = time.monotonic()
-                self._locked_since = self._locked_since or now
-                if not give_up and now - self._locked_since < _LOCKED_SECONDS and size <= self._max_bytes:
-                    return
+            if self.usable:
+                self._commit(writes, patience)
+                self.failure = self._locked_since = None
+        except Busy as error:
+            now = time.monotonic()
+            self._locked_since = since = self._locked_since or now
+            if give_up or now - since >= _LOCKED_SECONDS:
                 self.fail(error)
-            except StoreError as error:
-                self.fail(error)
-            except Exception as error:  # A row that can never be written must not block those behind it.
-                writes = [self._backlog.popleft() for _ in waiting]
-                raise error
-            writes = [self._backlog.popleft() for _ in waiting]
-        finally:
-            self._writing.release()
+            else:
+                writes = [write for write in writes if write.stored]
+        except StoreError as error:
+            self.fail(error)
+        finally:  # A row that can never be written is given up too.
             for write in writes:
-                then, write.then = write.then, None
-                if then is not None:
-                    then(write)
-                write.done = True
+                if self._backlog.pop(write, False):
+                    then, write.then = write.then, None
+                    self.written += write.size
+                    if then is not None:
+                        then(write)
+                    write.done = True
 
     def fail(self, error: StoreError) -> None:
         self.failure = error
         self._retry_at = float("inf") if isinstance(error, Unusable) else time.monotonic() + _RETRY_SECONDS
         warn_once("store", f"{error}. Going on in memory only")
 
-    def _commit(self, writes: list[Write]) -> None:
-        """A write that is done is not made again if a later one finds the file locked."""
-        with self.database.connection() as connection:
-            if self._registered != self._process:
-                self._presence = self._presence or Presence(self.database.folder, self._process[0])
-                connection.execute("INSERT OR REPLACE INTO processes VALUES (?, ?, ?)", self._process)
-                self._registered = self._process
+    def _commit(self, writes: list[Write], patience: float) -> None:
+        with self.database.connection(patience) as connection:
+            if self._registered != (process := self._process):
+                with self._registering:
+                    self._presence = self._presence or Presence(self.database.folder, process[0])
+                connection.execute("INSERT OR REPLACE INTO processes VALUES (?, ?, ?)", process)
+                self._registered = process
             for group in _groups([write for write in writes if not write.stored]):
                 taken = iter(_insert(connection, group))
                 for write in group:

@@ -27,6 +27,8 @@ def take_turns(client, inbox, outbox, finished, turns):
 
 def work(store, threads, *arguments):
     os.environ["LINEAGE_OTEL_STORE"] = store
+    if "LINEAGE_OTEL_INDEX" in os.environ:
+        os.nice(19)  # The index would have a host of its own. Here it must not starve among 200 busy threads.
     limits = httpx.Limits(max_connections=None, max_keepalive_connections=None)
     with httpx.Client(base_url=os.environ["OPENAI_BASE_URL"], timeout=300, limits=limits) as client:
         workers = [threading.Thread(target=take_turns, args=(client, *arguments)) for _ in range(threads)]

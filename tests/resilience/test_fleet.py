@@ -46,7 +46,8 @@ def test_every_turn_is_linked_across_four_processes(
     if shared == "index":
         request.getfixturevalue("index")
     stores = [tmp_path / (str(number) if shared == "index" else "one") for number in range(4)]
-    run_agent(Path(__file__).with_name("fleet_worker.py"), conversations, turns, *stores, timeout=900)
+    done = run_agent(Path(__file__).with_name("fleet_worker.py"), conversations, turns, *stores, timeout=900)
+    assert done.stderr == ""
 
     spans = receiver.spans()
     steps = {
