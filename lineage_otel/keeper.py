@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import contextvars
 import queue
 import threading
 import time
@@ -11,6 +10,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from lineage_otel.background import Background
 from lineage_otel.guard import contained
 from lineage_otel.reentry import CRITICAL
 from lineage_otel.store.database import StoreError
@@ -31,13 +31,12 @@ class Keeper:
         self._recorder = recorder
         self._deferred: deque[Callable[[], None]] = deque()
         self._bell: queue.SimpleQueue[None] = queue.SimpleQueue()  # The one queue that finalizers may use.
-        self._thread = threading.Thread(target=self._run, name="lineage-otel-keeper", daemon=True)
+        self._thread = Background("keeper", self._run)
         self._checkpointed = 0
         self._inspection_due = 0.0
 
     def start(self) -> None:
-        with contextlib.suppress(RuntimeError):  # The interpreter is already exiting.
-            contextvars.Context().run(self._thread.start)
+        self._thread.try_start()
 
     def stop(self) -> None:
         self.stopped = True

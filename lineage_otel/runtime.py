@@ -6,6 +6,7 @@ import _thread
 import atexit
 import os
 import sys
+import time
 
 from lineage_otel.guard import contained
 
@@ -25,6 +26,7 @@ _options: dict[str, Any] = {}
 _recorder: Recorder | None = None
 _inherited: MemoryIndex | None = None
 _failed = False
+_starter: int | None = None
 lock = _thread.RLock()
 _process_hooks = False
 
@@ -102,18 +104,28 @@ def running() -> Recorder | None:
 
 def recorder() -> Recorder | None:
     """The recorder, started on first use; None when tracing is off."""
-    global _recorder, _failed
     if _recorder is None and active:
         with lock, contained("starting"):
+            while _starter not in (None, _thread.get_ident()):  # The lock does not keep greenlets apart.
+                time.sleep(0.001)
             if _recorder is None and active and not _failed:
-                _failed = True  # Until it has started, so that a failure is not tried on every call.
-                from lineage_otel import shutdown
-                from lineage_otel.recorder import start_recorder
-
-                _recorder, _failed = start_recorder(_options, _inherited), False
-                _recorder.delivery.when_on(lambda: shutdown.watch(sigterm=True))
-                shutdown.watch(sigterm=False)
+                _start()
     return _recorder
+
+
+def _start() -> None:
+    global _recorder, _failed, _starter
+    _failed = True  # Until it has started, so that a failure is not tried on every call.
+    _starter = _thread.get_ident()
+    try:
+        from lineage_otel import shutdown
+        from lineage_otel.recorder import start_recorder
+
+        _recorder, _failed = start_recorder(_options, _inherited), False
+    finally:
+        _starter = None
+    _recorder.delivery.when_on(lambda: shutdown.watch(sigterm=True))
+    shutdown.watch(sigterm=False)
 
 
 def stop() -> None:

@@ -13,6 +13,7 @@ import threading
 from typing import NoReturn
 
 from lineage_otel import runtime
+from lineage_otel.background import Background
 from lineage_otel.reentry import is_inside
 
 _real_exit = os._exit
@@ -56,11 +57,7 @@ def _watch_sigterm() -> None:
         _sigterm_pipe = reader, writer = socket.socketpair()
         writer.setblocking(False)
         reader.settimeout(None)
-        thread = threading.Thread(
-            target=_await_sigterm, args=(reader,), name="lineage-otel-signal", daemon=True
-        )
-        with contextlib.suppress(RuntimeError):  # The interpreter is already exiting.
-            thread.start()
+        if Background("signal", lambda: _await_sigterm(reader)).try_start():
             faulthandler.register(signal.SIGTERM, writer.fileno(), all_threads=False)
 
 

@@ -13,6 +13,7 @@ import threading
 import time
 from collections.abc import Callable
 
+from lineage_otel.background import Background
 from lineage_otel.guard import contained, counts
 from lineage_otel.otel.endpoint import Endpoint, enter_export_thread
 from lineage_otel.otel.refusals import MAX_REFUSALS, Stopwatch
@@ -52,14 +53,15 @@ class Courier:
         self._set_aside: dict[str, bool] = {}
         """Spans that the collector will not take, and whether the store has them."""
         self._spilled = False
+        self._dropped = 0
+        """Spans that found the queue full, and that the store does not have."""
         self._changed = threading.Condition(threading.Lock())
         self._hurried = 0
         """How many are waiting for a flush."""
         self._rounds = 0
         self._working = self._stopped = False
-        self._thread = threading.Thread(target=self._run, name="lineage-otel-export", daemon=True)
-        with contextlib.suppress(RuntimeError):  # The interpreter is already exiting.
-            self._thread.start()
+        self._thread = Background("export", self._run)
+        self._thread.try_start()
 
     def add(self, record: Record, size: int, stored: bool) -> None:
         size = 2 * size + 1000  # As objects, a record takes more than its JSON.
@@ -68,6 +70,7 @@ class Courier:
                 return
             if self._queue and self._bytes + size > self._max_bytes:
                 self._spilled |= stored
+                self._dropped += not stored
                 counts["dropped_spans"] += not stored
                 return
             self._queue[record.span_id] = (record, size, stored)
@@ -105,7 +108,8 @@ class Courier:
         if self._spilled and self._store is not None:
             with contextlib.suppress(StoreError):
                 kept = outbox.count_waiting(self._store.database, self._process)
-        return kept, lost
+        counts["dropped_spans"] += lost
+        return kept, lost + self._dropped
 
     def _run(self) -> None:
         enter_export_thread()

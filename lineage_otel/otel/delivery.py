@@ -5,12 +5,12 @@ from __future__ import annotations
 import contextlib
 import os
 import sys
-import threading
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from lineage_otel.background import Background
 from lineage_otel.correlate.origin import Foreign
-from lineage_otel.guard import contained, counts, warn_once
+from lineage_otel.guard import contained, warn_once
 from lineage_otel.jsonio import encode
 from lineage_otel.otel.endpoint import find_endpoint
 from lineage_otel.otel.style import SpanStyle
@@ -156,11 +156,8 @@ class Delivery:
             with contextlib.suppress(Exception):  # The provider may have been shut down.
                 outcome.append(force_flush(int(timeout * 1000)) is not False)
 
-        with contextlib.suppress(
-            RuntimeError
-        ):  # The interpreter is exiting, and the provider flushes itself.
-            thread = threading.Thread(target=flush, name="lineage-otel-flush", daemon=True)
-            thread.start()
+        thread = Background("flush", flush)
+        if thread.try_start():  # If not, the interpreter is exiting and the provider flushes itself.
             thread.join(timeout)
         return outcome == [True]
 
@@ -169,10 +166,17 @@ class Delivery:
             self._flush_app(timeout)
             return
         kept, lost = self.courier.close(timeout)
-        counts["dropped_spans"] += lost
         self.unsent = kept + lost
         if self.unsent and not self.quiet:
-            waiting = f"{kept} spans wait in the store; `lineage-otel resend` sends them" if kept else ""
-            gone = f"{lost} spans are lost, as there is no store to keep them" if lost else ""
-            fate = ", and ".join(filter(None, (waiting, gone)))
+            fate = _fate(kept, lost)
             warn_once("unsent", f"the collector at {self._endpoint.label} did not take everything: {fate}")
+
+
+def _fate(kept: int, lost: int) -> str:
+    fates = []
+    if kept:
+        waiting, them = ("span waits", "it") if kept == 1 else ("spans wait", "them")
+        fates.append(f"{kept} {waiting} in the store; `lineage-otel resend` sends {them}")
+    if lost:
+        fates.append(f"{lost} {'span is' if lost == 1 else 'spans are'} lost, for want of a store")
+    return ", and ".join(fates)

@@ -1,0 +1,24 @@
+"""Threads of our own, which neither delay the exit nor carry the context of whoever started them."""
+
+from __future__ import annotations
+
+import contextlib
+import contextvars
+import threading
+from collections.abc import Callable
+
+
+class Background(threading.Thread):
+    def __init__(self, job: str, work: Callable[[], object]) -> None:
+        super().__init__(target=work, name=f"lineage-otel-{job}", daemon=True)
+
+    def try_start(self) -> bool:
+        """False if the interpreter is already exiting."""
+        with contextlib.suppress(RuntimeError):
+            contextvars.Context().run(self.start)
+            return True
+        return False
+
+    def _delete(self) -> None:
+        with contextlib.suppress(KeyError):  # gevent has changed what identifies a thread since it started.
+            super()._delete()  # type: ignore[misc]
