@@ -12,7 +12,8 @@ from lineage_otel.jsonio import encode, loads
 
 _DATA_URI = re.compile(r"data:([\w.+-]+/[\w.+-]+)(?:;[\w=.-]+)*;base64,([A-Za-z0-9+/]{64,}={0,2})")
 _MEDIA_TYPE_KEYS = ("mimeType", "mime_type", "media_type")
-_MEDIA_HINTS = (b";base64,", b'"data":"', b'"blob":"')
+_MEDIA_HINTS = (b";base64,", b'"data":"', b'"blob":"', b'"data\\":', b'"blob\\":')
+_INLINE_MEDIA = re.compile(r'"(?:data|blob)": ?"[A-Za-z0-9+/]{64}')
 
 
 class Cutter:
@@ -37,20 +38,25 @@ class Cutter:
 
     def content(self, text: str) -> str:
         """Text that may be JSON, as tool results often are."""
-        if len(text) > self.limit // 4 and text[:1] in "[{" and len(text.encode()) > self.limit:
+        return self._content(text, self.limit)
+
+    def _content(self, text: str, limit: int) -> str:
+        if text.startswith(("[", "{")) and (
+            (len(text) > limit // 4 and len(text.encode()) > limit) or _INLINE_MEDIA.search(text)
+        ):
             try:
                 value = loads(text)
             except ValueError:
-                return self.text(text)
-            return self.json(value)
-        return self.text(text)
+                return self.text(text, limit)
+            return self.json(value, limit)
+        return self.text(text, limit)
 
     def json(self, value: Any, limit: int = 0, *, opaque: bool = False) -> str:
         """``limit`` is for the whole; no string in it passes the cutter's own. Opaque values keep media."""
         limit = limit or self.limit
         data = encode(value)
         size = len(data)
-        if size <= self.limit and (opaque or not any(hint in data for hint in _MEDIA_HINTS)):
+        if size <= min(limit, self.limit) and (opaque or not any(hint in data for hint in _MEDIA_HINTS)):
             return data.decode()
         strings, items = min(self.limit, limit), limit
         while strings >= 48:
@@ -63,7 +69,7 @@ class Cutter:
 
     def _shrink(self, value: Any, strings: int, items: int) -> Any:
         if isinstance(value, str):
-            return self.text(value, strings)
+            return self._content(value, strings)
         if isinstance(value, list):
             kept = [self._shrink(item, strings, items) for item in value[:items]]
             return kept if len(value) <= items else [*kept, self._left_out(len(value))]
