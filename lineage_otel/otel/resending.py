@@ -78,6 +78,8 @@ def _send_all(
         if len(batch) == 1:
             skipped.add(batch[0].span_id)
             refusals += 1
-        if not stopwatch.was_quick or refusals >= MAX_REFUSALS:
+        if not stopwatch.was_quick:
             return sent, True
+        if refusals >= MAX_REFUSALS:
+            break  # These may be all that an earlier resend left, so the next process still gets its turn.
     return sent, False
