@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import msgspec
 
 from lineage_otel.cards import CROWD, Card, Entry, Execution, Issuer
 from lineage_otel.records import Record
-from lineage_otel.store.database import Busy, StoreError, decode_card, decode_record
+from lineage_otel.store.database import Busy, StoreError, decode_card, decode_record, explain
 from lineage_otel.store.presence import is_present
 from lineage_otel.store.writer import Writer
+
+Decoded = TypeVar("Decoded")
 
 _FIND = f"""
 SELECT span, card FROM (SELECT span FROM keys WHERE key = ? ORDER BY started DESC LIMIT {CROWD})
@@ -80,15 +84,16 @@ class LocalIndex:
     def find(self, key: int) -> list[Card]:
         cards = self.memory.find(key)
         for span_id, card in self._select(_FIND, key):
-            if span_id not in cards or not self._is_current(cards[span_id]):
-                cards[span_id] = decode_card(card)
+            is_needed = span_id not in cards or not self._is_current(cards[span_id])
+            if is_needed and (stored := self._decode(decode_card, card)) is not None:
+                cards[span_id] = stored
         return latest_first(list(cards.values()))
 
     def get(self, span_id: str) -> Card | None:
         card = self.memory.get(span_id)
         if card is None or not self._is_current(card):
             for (stored,) in self._select("SELECT card FROM records WHERE span = ?", span_id):
-                return decode_card(stored) if stored else card
+                return (self._decode(decode_card, stored) if stored else None) or card
         return card
 
     def _is_current(self, card: Card) -> bool:
@@ -97,13 +102,21 @@ class LocalIndex:
 
     def record(self, span_id: str) -> Record | None:
         rows = self._select("SELECT body FROM records WHERE span = ?", span_id)
-        return decode_record(rows[0][0]) if rows else None
+        return self._decode(decode_record, rows[0][0]) if rows else None
 
     def is_gone(self, process: str) -> bool:
         if self._store is None or process == self.process:
             return False
         known = self._select("SELECT 1 FROM processes WHERE id = ?", process)
         return bool(known) and not is_present(self._store.database.folder, process)
+
+    def _decode(self, decode: Callable[[bytes], Decoded], data: bytes) -> Decoded | None:
+        try:
+            return decode(data)
+        except msgspec.DecodeError as error:
+            assert self._store is not None
+            self._store.fail(explain(self._store.database.folder, error))
+            return None
 
     def _select(self, query: str, *parameters: object) -> Sequence[Any]:
         store = self._store
