@@ -64,7 +64,7 @@ class AnthropicWriter(Writer):
         return {"type": "document", "source": {"type": "text", "media_type": media_type, "data": text}}
 
     def function(self, definition: Json) -> Json:
-        named = {key: definition[key] for key in ("name", "description") if key in definition}
+        named: Json = {key: definition[key] for key in ("name", "description") if key in definition}
         return {**named, "input_schema": {**definition["parameters"], "type": "object"}}
 
     def replayable(self, block: Json) -> bool:

@@ -1,0 +1,22 @@
+"""Real recordings give a valid history in every format."""
+
+import pytest
+
+from lineage_otel.importing import Importer
+from lineage_otel.resuming import read_history
+from lineage_otel.settings import load_settings
+from lineage_otel.store.reader import Reader
+from tests.corpus import recordings
+from tests.support import strict
+
+
+@pytest.mark.parametrize("path", recordings())
+def test_a_recording_gives_a_valid_history_in_every_format(path):
+    settings = load_settings()
+    with Importer(settings) as importer:
+        sessions = importer.add(path).sessions
+    assert sessions
+    with Reader(settings.store) as reader:
+        for session in sessions:
+            for format in strict.PATHS:
+                strict.check(format, read_history(reader, session, format))
