@@ -56,7 +56,9 @@ class Delivery:
             try:
                 self.courier = Courier(self._endpoint, self.style, store, process, self._max_bytes)
             except (ImportError, OSError, ValueError) as error:
-                warn_once("exporter", f"the OTLP exporter cannot start, so no span is sent: {error}")
+                self._endpoint = None  # So that a resend does not leave our spans to us.
+                hint = ". `lineage-otel resend` sends them from the store" if store else ""
+                warn_once("exporter", f"the OTLP exporter cannot start, so no span is sent: {error}{hint}")
 
     def app_provider(self) -> Any:
         """The provider that delivers our spans, if it is not us. The app may set it at any time."""

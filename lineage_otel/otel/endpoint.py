@@ -66,7 +66,13 @@ def make_exporter(endpoint: Endpoint) -> Any:
         "METRICS": ("metric_exporter", "OTLPMetricExporter"),
     }[endpoint.signal]
     package = f"opentelemetry.exporter.otlp.proto.{transport}"
-    exporter = getattr(__import__(f"{package}.{module}", fromlist=[name]), name)()
+    make = getattr(__import__(f"{package}.{module}", fromlist=[name]), name)
+    if transport == "grpc":
+        from lineage_otel.otel.grpc_forks import guarded
+
+        exporter = guarded(make)
+    else:
+        exporter = make()
     for logger in (f"{package}.{module}", f"{package}.exporter", "opentelemetry.exporter.otlp.common.http"):
         logging.getLogger(logger).addFilter(_not_ours)
     return exporter

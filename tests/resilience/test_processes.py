@@ -3,6 +3,7 @@
 import signal
 import socket
 import sys
+import threading
 
 import httpx
 import pytest
@@ -103,7 +104,7 @@ def test_a_forked_child_sends_its_own_spans_and_not_its_parents(receiver):
 
 
 @slow
-def test_a_child_forked_during_grpc_exports_sends_its_spans(receiver):
+def test_a_child_forked_between_grpc_exports_sends_its_spans(receiver):
     with type(receiver)("grpc") as collector:
         source = """
             converse()
@@ -116,6 +117,32 @@ def test_a_child_forked_during_grpc_exports_sends_its_spans(receiver):
         """
         assert run_agent(source, **collector.env).stderr == ""
         assert_whole(collector.spans(), 3)
+
+
+@pytest.mark.parametrize("receiver", ["grpc"], indirect=True)
+def test_a_child_forked_in_the_middle_of_a_grpc_export_keeps_off_grpc(receiver):
+    arrived, released = threading.Event(), threading.Event()
+    receiver.gate = lambda: (arrived.set(), released.wait())
+    source = """
+        converse()
+        lineage_otel.flush(0.1)
+        input()
+        if os.fork() == 0:
+            converse()
+            os._exit(0)
+        print(os.wait()[1], flush=True)
+    """
+    agent = start_agent(source, OTEL_BSP_MAX_EXPORT_BATCH_SIZE=7, OTEL_METRICS_EXPORTER="none")
+    try:
+        assert arrived.wait(60)
+        print(file=agent.stdin, flush=True)
+        assert agent.stdout.readline() == "0\n"
+    finally:
+        released.set()
+        done = process.finish(agent)
+    assert "forked in the middle of a gRPC export" in done.stderr
+    process.cli("resend")
+    assert_whole(receiver.spans(), 2)
 
 
 POOLS = {
