@@ -191,10 +191,11 @@ def test_the_command_prints_only_json(send):
 
 
 def test_a_long_chain_is_rebuilt_and_a_missing_base_is_named():
-    common = dict(trace_id="t", session_id="s", conversation_id="c", start=0, format=CHAT, provider="p")
+    common = dict.fromkeys(("trace_id", "session_id", "conversation_id", "format", "provider"), "x")
     records = {
         str(n): Interception(
             **common,
+            start=0,
             span_id=str(n),
             base_span_id=str(n - 1),
             kept_messages=n,
