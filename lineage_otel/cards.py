@@ -104,6 +104,9 @@ class Index(Protocol):
     process: str
     """This process, as cards name it."""
 
+    def refresh(self) -> None:
+        """Call it before a round of look-ups."""
+
     def find(self, key: int) -> list[Card]:
         """The cards filed under a key, latest first; at most CROWD."""
 

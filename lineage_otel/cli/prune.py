@@ -46,6 +46,7 @@ def command(
 
     With no session or option, the oldest go until the store is within its size limit.
     """
+    from lineage_otel.store import notices
     from lineage_otel.store.pruning import prune, used_bytes
 
     with reading(store) as reader:
@@ -59,6 +60,8 @@ def command(
         pruned = prune(database, max_bytes=max_size, before=before, named=named)
         with database.connection() as connection:
             connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        if everything and not pruned.in_use:
+            notices.clear(database.folder)
         size = used_bytes(database)
     unsent = f", with {count(pruned.unsent, 'span')} that no collector had taken" if pruned.unsent else ""
     click.echo(f"Removed {count(pruned.sessions, 'session')}{unsent}. The store holds {size / 10**6:.1f} MB.")

@@ -49,6 +49,7 @@ class Claims:
     def start(
         self, name: str, arguments: Any, call_id: str | None, origin: Origin, near: Whereabouts
     ) -> Claim:
+        self._index.refresh()
         wanted = CallCard(call_id, name, arguments_digest(arguments))
         found = self._among_waiting(wanted, arguments, origin, near) or self._in_index(wanted, origin, near)
         fields: dict[str, Any] = {"start": origin.time, "name": name, "arguments": arguments}

@@ -48,6 +48,7 @@ class Correlator:
 
     def begin(self, request: Request, origin: Origin) -> tuple[Flight, list[Entry]]:
         """Correlate a request. The entries are the tools whose results it brings."""
+        self.index.refresh()
         session_id, _ = named_session(request, origin)
         transcript = self._transcripts.read(request)
         evidence = Evidence(self.index, transcript, session_id)

@@ -134,6 +134,7 @@ class Runs:
         return (entries or run.entries()) + self._evict()
 
     def close_all(self, reason: EndReason, chosen: Callable[[OpenRun], bool]) -> list[Entry]:
+        self._index.refresh()
         return [entry for run in self.all() if chosen(run) for entry in self.close(run, reason)]
 
     def close(self, run: OpenRun, reason: EndReason) -> list[Entry]:

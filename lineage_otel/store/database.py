@@ -160,7 +160,8 @@ class Database:
         """The log is only reused once a checkpoint has caught up, which steady writing can prevent."""
         [(_, pages, _)] = self.query("PRAGMA wal_checkpoint(PASSIVE)")
         if pages > _MAX_LOG_PAGES:
-            self.query("PRAGMA wal_checkpoint(RESTART)")
+            with self.connection(patience=0.02) as connection:
+                connection.execute("PRAGMA wal_checkpoint(RESTART)").fetchall()
 
     def close(self) -> None:
         """Close the idle connections. The next use opens one again."""

@@ -36,9 +36,9 @@ class MemoryIndex:
 
     def add(self, entry: Entry) -> bool:
         """False for an inferred tool that already has a span."""
-        card = entry.card
-        if card is None:
-            return True
+        return entry.card is None or self.file(entry.card, entry.keys)
+
+    def file(self, card: Card, under: Sequence[int]) -> bool:
         with self._lock:
             if type(card) is Execution and not card.observed and self.get(card.span_id) is not None:
                 return False
@@ -46,10 +46,10 @@ class MemoryIndex:
                 self._rotate()
             self._cards[0][card.span_id] = card
             keys = self._keys[0]
-            for key in entry.keys:
+            for key in under:
                 if card.span_id not in (filed := keys.get(key, ())):
                     keys[key] = (card.span_id, *filed[: CROWD - 1])
-            self._bytes += 400 + 200 * len(entry.keys) + (1200 if type(card) is Issuer else 0)
+            self._bytes += 400 + 200 * len(under) + (1200 if type(card) is Issuer else 0)
         return True
 
     def expire(self) -> None:
@@ -80,6 +80,14 @@ class LocalIndex:
         self.process = process
         self.memory = memory
         self._store = store
+
+    def refresh(self) -> None:
+        if self._store is not None:
+            self._store.notices.read(self._take_notice)
+
+    def _take_notice(self, card: Card, keys: list[int]) -> None:
+        if getattr(card, "process", None) != self.process:
+            self.memory.file(card, keys)
 
     def find(self, key: int) -> list[Card]:
         cards = self.memory.find(key)

@@ -28,6 +28,9 @@ class SharedIndex:
         self._backlog: deque[list[Command]] = deque(maxlen=_MAX_BACKLOG)
         """The latest writes that an outage kept from the server."""
 
+    def refresh(self) -> None:
+        self._local.refresh()
+
     def find(self, key: int) -> list[Card]:
         cards = {card.span_id: card for card in self._local.find(key)}
         [filed] = self.link.run([("ZREVRANGE", f"{_PREFIX}:key:{key}", 0, CROWD - 1)]) or [[]]

@@ -22,6 +22,7 @@ from lineage_otel.store.database import (
     StoreError,
     Unusable,
 )
+from lineage_otel.store.notices import Notices
 from lineage_otel.store.outbox import mark_sent
 from lineage_otel.store.presence import Presence
 from lineage_otel.store.rows import BODY, MAX_KEYS, MAX_ROWS, Key, Row, insert, prepare, row_of
@@ -52,6 +53,7 @@ class Write:
 class Writer:
     def __init__(self, folder: str, process: str, style: bytes, max_bytes: int) -> None:
         self.database = Database(folder, create=True, prepare=prepare)
+        self.notices = Notices(folder)
         self.failure: StoreError | None = None
         self.written = 0
         """Bytes, over the life of the process."""
@@ -76,7 +78,10 @@ class Writer:
         """``then`` is called once, in any thread, when the write has been made or given up."""
         rows = [row_of(entry, self._process[0], unsent) for entry in entries]
         keys = [(entry.record.span_id, entry.record.start, key) for entry in entries for key in entry.keys]
-        return self._submit(Write(rows, keys, size=sum([len(row[BODY]) for row in rows]), then=then))
+        write = self._submit(Write(rows, keys, size=sum([len(row[BODY]) for row in rows]), then=then))
+        if not write.done:
+            self.notices.post(entries)
+        return write
 
     def mark_sent(self, span_ids: Sequence[str]) -> Write:
         return self._submit(Write(sent=span_ids, size=100 * len(span_ids)))

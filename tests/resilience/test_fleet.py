@@ -1,7 +1,9 @@
 """Conversations that move between processes and hosts."""
 
 import asyncio
+import contextlib
 import json
+import sqlite3
 import time
 from pathlib import Path
 
@@ -122,3 +124,17 @@ def test_without_its_server_the_local_index_serves(provider, traced, caplog):
     assert_weather_trace(traced.spans())
     [warning] = caplog.messages
     assert "shared index" in warning and "hunter2" not in warning
+
+
+def test_a_call_is_known_to_other_processes_while_the_store_is_locked(provider, traced, store_folder):
+    provider.script = [Turn("Hello"), Turn(calls=[Call("weather", {}, "call_0")]), Turn("Done")]
+    ChatAgent().run("Make the store")
+    agent = ChatAgent(tool=lambda *call: 1 / 0)
+    with contextlib.closing(sqlite3.connect(store_folder / "lineage.db")) as other_program:
+        other_program.execute("BEGIN IMMEDIATE")
+        with pytest.raises(ZeroDivisionError):
+            agent.run()
+        history = [*agent.history, {"role": "tool", "tool_call_id": "call_0", "content": "sun"}]
+        run_agent(ANOTHER_HOST, json.dumps(history))
+    _, first, second = traced.finish().interceptions
+    assert second.linked("parent") == [first.span_id]
