@@ -60,7 +60,8 @@ class Courier:
         """How many are waiting for a flush."""
         self._rounds = 0
         self._working = self._stopped = False
-        self._started = Background("export", self._run).try_start()
+        self._thread = Background("export", self._run)
+        self._thread.try_start()
 
     def add(self, record: Record, size: int, stored: bool) -> None:
         size = 2 * size + 1000  # As objects, a record takes more than its JSON.
@@ -88,7 +89,7 @@ class Courier:
             self._changed.notify_all()
             self._changed.wait_for(
                 lambda: self._is_idle() or (self.failing and self._rounds >= refusal_counts_from),
-                max(timeout, 0) if self._started else 0,
+                max(timeout, 0) if self._thread.is_alive() else 0,
             )
             self._hurried -= 1
             return not (self._queue or self._spilled or self._set_aside)
