@@ -1,10 +1,13 @@
-"""Message parts as plain JSON, in the shape of the GenAI conventions. Media loses its bytes."""
+"""Message parts as plain JSON, in the shape of the GenAI conventions, and back. Media loses its bytes."""
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
-from lineage_otel.messages import Call, Media, Message, Part, ProviderCall, Reasoning, Text
+from lineage_otel.messages import Call, Media, Message, Native, Part, ProviderCall, Reasoning, Text
+
+_LABEL = re.compile(r"\[([\w.+*-]+/[\w.+*-]+)(?:, (\d+) bytes)?(?:, sha256:([0-9a-f]{64}))?(?:, (\S+))?\]")
 
 
 def describe(part: Part) -> dict[str, Any]:
@@ -35,3 +38,38 @@ def media_label(media: Media) -> str:
     size = None if media.size is None else f"{media.size} bytes"
     digest = media.digest and f"sha256:{media.digest}"
     return f"[{', '.join(fact for fact in (media.media_type, size, digest, media.url) if fact)}]"
+
+
+def media_from_label(text: str) -> Media | None:
+    found = _LABEL.fullmatch(text)
+    if found is None or not (found[3] or found[4]):
+        return None
+    return Media(found[1], int(found[2]) if found[2] else None, found[3], url=found[4])
+
+
+def part_from(value: dict[str, Any]) -> Part:
+    """The reverse of ``describe``."""
+    kind = value.get("type")
+    if kind in ("text", "reasoning"):
+        return (Text if kind == "text" else Reasoning)(value.get("content", ""))
+    if kind == "tool_call":
+        arguments = value.get("arguments")
+        return Call(value.get("id"), value.get("name", ""), arguments, isinstance(arguments, str))
+    if kind == "server_tool_call":
+        return ProviderCall(value.get("id"), value.get("name", ""))
+    if kind == "media":
+        return Media(value.get("mime_type", ""), value.get("size"), value.get("sha256"), url=value.get("uri"))
+    return Native(value.get("format", ""), value.get("block"))
+
+
+def message_from(value: dict[str, Any]) -> Message:
+    """The reverse of ``describe_message``."""
+    parts, call_id = value.get("parts", []), None
+    if value["role"] == "tool" and parts:
+        call_id, response = parts[0].get("id"), parts[0].get("response", "")
+        parts = (
+            [{"type": "text", "content": response}] if response and isinstance(response, str) else response
+        )
+    return Message(
+        value["role"], [part_from(p) for p in parts if isinstance(p, dict)], call_id, value.get("name")
+    )
