@@ -20,8 +20,10 @@ from lineage_otel.guard import contained, warn_once
 from lineage_otel.jsonio import encode
 from lineage_otel.keeper import Keeper
 from lineage_otel.otel.delivery import Delivery
+from lineage_otel.otel.metering import Metering
 from lineage_otel.otel.style import span_style
 from lineage_otel.privacy import EVERYTHING, conceal
+from lineage_otel.records import Record
 from lineage_otel.redaction import redact
 from lineage_otel.reentry import CRITICAL, is_inside
 from lineage_otel.saving import Saving
@@ -39,8 +41,10 @@ if TYPE_CHECKING:
 def start_recorder(options: Mapping[str, Any], inherited: MemoryIndex | None) -> Recorder:
     """The recorder of a live process, from the arguments of ``instrument()``."""
     arguments = dict(options)
-    providers = arguments.pop("tracer_provider", None), arguments.pop("meter_provider", None)
-    recorder = Recorder(load_settings(arguments, lenient=True), *providers, memory=inherited)
+    tracers, meters = arguments.pop("tracer_provider", None), arguments.pop("meter_provider", None)
+    recorder = Recorder(load_settings(arguments, lenient=True), tracers, memory=inherited)
+    with contained("starting metrics"):
+        recorder.metering = Metering(meters, recorder.delivery.style, recorder.process)
     recorder.keeper.start()
     ambient.follow_threads()
     return recorder
@@ -68,7 +72,6 @@ class Recorder:
         self,
         settings: Settings,
         tracer_provider: Any = None,
-        meter_provider: Any = None,
         *,
         memory: MemoryIndex | None = None,
     ) -> None:
@@ -84,7 +87,9 @@ class Recorder:
         self._hidden_in_store = {None: style.hidden, True: frozenset[str](), False: EVERYTHING}[
             settings.store_content
         ]
-        self.delivery = Delivery(style, tracer_provider, meter_provider, self._share)
+        self.delivery = Delivery(style, tracer_provider, self._share)
+        self.metering: Metering | None = None
+        """Only for live traffic: an import is not something that happens now."""
         self.store: Writer | None = None
         if settings.store is not None:
             backlog = self._share + 2 * settings.max_body_bytes
@@ -131,7 +136,7 @@ class Recorder:
         store, shared = self.store, self.shared
         for entry in entries:
             entry.record = redact(entry.record)
-        saving = Saving([entry.record for entry in entries], self.delivery, store, shared is not None)
+        saving = Saving([entry.record for entry in entries], self._deliver, store, shared is not None)
         deadline = time.monotonic() + self.settings.deadline_ms / 1000
         if store is not None:
             hidden = self._hidden_in_store
@@ -146,6 +151,12 @@ class Recorder:
         elif shared is not None:
             saving.published(shared.publish(entries))
         return None if saving.done else Receipt(saving.press, deadline)
+
+    def _deliver(self, record: Record, stored_size: int | None) -> None:
+        if record.sampled:
+            self.delivery.deliver(record, stored_size)
+        if self.metering is not None:
+            self.metering.record(record)
 
     def later(self, work: Callable[[], None]) -> None:
         """Safe to call from a finalizer."""
@@ -168,7 +179,10 @@ class Recorder:
         self.keeper.run_deferred()
         self._helpers.wait(timeout / 4)
         self.drain(timeout / 4)
+        await_metrics = self.metering.start_flush() if self.metering else None
         taken = self.delivery.flush(deadline - time.monotonic())
+        if await_metrics and taken:
+            await_metrics(deadline)
         self.drain(min(0.25, deadline - time.monotonic()))
         return taken
 
@@ -197,7 +211,10 @@ class Recorder:
         self.drain(self.settings.exit_seconds / 4)
         with contained("tidying the store"):
             self.keeper.tidy_store(time.monotonic() + self.settings.exit_seconds / 8)
+        await_metrics = self.metering.start_flush(last=True) if self.metering else None
         self.delivery.close(deadline - time.monotonic() - 0.25)
+        if await_metrics and not self.delivery.unsent:
+            await_metrics(min(deadline - 0.25, time.monotonic() + 1))
         self.drain(0.25)
         if self.shared is not None:
             self.shared.link.close()

@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from lineage_otel.guard import contained
-from lineage_otel.otel.delivery import Delivery
 from lineage_otel.records import Record
 from lineage_otel.reentry import CRITICAL
 from lineage_otel.store.rows import BODY
 from lineage_otel.store.writer import Write, Writer
 
+Deliver = Callable[[Record, int | None], None]
+"""Takes a record, and its size if the store has it."""
+
 
 class Saving:
     """Either of the two may find that another process has a record already. That one delivers it."""
 
-    def __init__(self, records: list[Record], delivery: Delivery, store: Writer | None, shared: bool) -> None:
+    def __init__(self, records: list[Record], deliver: Deliver, store: Writer | None, shared: bool) -> None:
         self.done = False
-        self._records, self._delivery, self._store = records, delivery, store
+        self._records, self._deliver, self._store = records, deliver, store
         self.attempt: Write | None = None
         self._write: Write | None = None
         self._theirs: set[str] = set()
@@ -44,12 +48,12 @@ class Saving:
         write, self._write = self._write, None
         with contained("delivering spans"):
             for index, record in enumerate(self._records):
-                if record.open or not record.sampled or record.span_id in self._theirs:
+                if record.open or record.span_id in self._theirs:
                     continue
                 if write is None or not write.stored:
-                    self._delivery.deliver(record, None)
+                    self._deliver(record, None)
                 elif write.taken[index]:
-                    self._delivery.deliver(record, len(write.rows[index][BODY]))
+                    self._deliver(record, len(write.rows[index][BODY]))
             if self._theirs and self._store is not None:
                 self._store.mark_sent(list(self._theirs))
         self.done = True

@@ -56,18 +56,18 @@ def _await_frameworks() -> None:
         when_imported(name, _hook_framework)
 
 
-def _install(ours: str, module: ModuleType) -> None:
+def install_hook(ours: str, module: ModuleType) -> None:
     __import__(f"{__name__}.{ours}", fromlist=["install"]).install(module)
 
 
 def _tap(name: str, module: ModuleType) -> None:
     with contained(f"hooking {name}"):
-        _install(f"taps.{TAPS[name]}", module)
+        install_hook(f"taps.{TAPS[name]}", module)
 
 
 def _hook_framework(name: str, module: ModuleType) -> None:
     try:
-        _install(f"frameworks.{FRAMEWORKS[name]}", module)
+        install_hook(f"frameworks.{FRAMEWORKS[name]}", module)
     except Exception as error:
         _unhooked[name] = f"{type(error).__name__}: {error}"
         if intercepts_in_use():

@@ -19,6 +19,7 @@ COMMANDS = {
     "history": "history",
     "resend": "resend",
     "prune": "prune",
+    "doctor": "doctor",
 }
 """Each command, in the order of the help, and the module of this package that defines it as ``command``."""
 

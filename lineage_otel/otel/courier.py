@@ -8,14 +8,13 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-import os
 import threading
 import time
 from collections.abc import Callable
 
 from lineage_otel.background import Background
 from lineage_otel.guard import contained, counts
-from lineage_otel.otel.endpoint import Endpoint, enter_export_thread
+from lineage_otel.otel.endpoint import Endpoint, enter_export_thread, number_variable
 from lineage_otel.otel.refusals import MAX_REFUSALS, Stopwatch
 from lineage_otel.otel.resending import Send
 from lineage_otel.otel.sender import Sender
@@ -28,11 +27,6 @@ from lineage_otel.store.writer import Writer
 _MAX_BACKOFF_SECONDS = 30
 
 
-def _number(variable: str, default: int) -> int:
-    value = os.environ.get(variable, "").strip()
-    return int(value) if value.isdecimal() and int(value) else default
-
-
 class Courier:
     def __init__(
         self, endpoint: Endpoint, style: SpanStyle, store: Writer | None, process: str, max_bytes: int
@@ -42,8 +36,8 @@ class Courier:
         """More to send while the collector is up and our own spans are sent."""
         self._sender = Sender(endpoint)
         self._style, self._store, self._process, self._max_bytes = style, store, process, max_bytes
-        self._delay = _number("OTEL_BSP_SCHEDULE_DELAY", 1000) / 1000
-        self._batch = _number("OTEL_BSP_MAX_EXPORT_BATCH_SIZE", 512)
+        self._delay = number_variable("OTEL_BSP_SCHEDULE_DELAY", 1000) / 1000
+        self._batch = number_variable("OTEL_BSP_MAX_EXPORT_BATCH_SIZE", 512)
         self._queue: dict[str, tuple[Record, int, bool]] = {}
         """By span ID: the record, its size, and whether the store has it."""
         self._bytes = 0

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 
 class Delivery:
-    def __init__(self, style: SpanStyle, tracer_provider: Any, meter_provider: Any, max_bytes: int) -> None:
+    def __init__(self, style: SpanStyle, tracer_provider: Any, max_bytes: int) -> None:
         self.style = style
         self.courier: Courier | None = None
         self.unsent = 0

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import logging
 import os
@@ -39,6 +40,11 @@ def otlp_variable(signal: Signal, name: str) -> str:
     return (value or "").strip()
 
 
+def number_variable(variable: str, default: int) -> int:
+    value = os.environ.get(variable, "").strip()
+    return int(value) if value.isdecimal() and int(value) else default
+
+
 def find_endpoint(signal: Signal) -> Endpoint | None:
     """None unless an endpoint is set: unlike the SDK, we do not assume a collector on localhost."""
     url = otlp_variable(signal, "ENDPOINT")
@@ -58,7 +64,7 @@ def find_endpoint(signal: Signal) -> Endpoint | None:
     return Endpoint(signal, url, protocol)
 
 
-def make_exporter(endpoint: Endpoint) -> Any:
+def make_exporter(endpoint: Endpoint, /, **options: Any) -> Any:
     """The exporter reads the endpoint, headers, TLS, compression and timeout from the environment."""
     transport = "grpc" if endpoint.protocol == "grpc" else "http"
     module, name = {
@@ -66,7 +72,7 @@ def make_exporter(endpoint: Endpoint) -> Any:
         "METRICS": ("metric_exporter", "OTLPMetricExporter"),
     }[endpoint.signal]
     package = f"opentelemetry.exporter.otlp.proto.{transport}"
-    make = getattr(__import__(f"{package}.{module}", fromlist=[name]), name)
+    make = functools.partial(getattr(__import__(f"{package}.{module}", fromlist=[name]), name), **options)
     if transport == "grpc":
         from lineage_otel.otel.grpc_forks import guarded
 

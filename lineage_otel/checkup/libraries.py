@@ -1,0 +1,58 @@
+"""Which SDKs, HTTP libraries and frameworks are installed, and whether their hooks fit."""
+
+from __future__ import annotations
+
+import importlib
+import warnings
+from collections.abc import Iterator
+from importlib import metadata
+
+from lineage_otel import capture
+from lineage_otel.checkup.finding import Finding
+
+_SDKS = ("openai", "anthropic", "google-genai", "boto3", "mistralai", "ollama", "litellm")
+_DISTRIBUTIONS = {
+    "agents": "openai-agents",
+    "pydantic_ai": "pydantic-ai-slim",
+}
+"""Where the name of a package is not that of its module."""
+
+
+def check_libraries() -> Iterator[Finding]:
+    sdks = [f"{name} {version}" for name in _SDKS if (version := _version(name))]
+    if sdks:
+        yield Finding("ok", f"model SDKs, seen through their HTTP libraries: {', '.join(sdks)}")
+    else:
+        yield Finding("note", "no known model SDK is installed", "Is this the agent's environment?")
+    for hooks, folder, role in (
+        (capture.TAPS, "taps", "requests"),
+        (capture.FRAMEWORKS, "frameworks", "tools"),
+    ):
+        for module, ours in hooks.items():
+            top = module.partition(".")[0]
+            name = _DISTRIBUTIONS.get(top, top.replace("_", "-"))
+            if version := _version(name):
+                yield _try_hook(f"{name} {version}", module, f"{folder}.{ours}", role)
+
+
+def _try_hook(label: str, module: str, ours: str, role: str) -> Finding:
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            capture.install_hook(ours, importlib.import_module(module))
+    except Exception as error:
+        loss = (
+            "Its tools are only inferred, and intercepts are refused."
+            if role == "tools"
+            else "It is not traced."
+        )
+        cause = f"{label} cannot be hooked ({type(error).__name__}: {error})"
+        return Finding("problem", cause, f"{loss} Upgrade it, or lineage-otel.")
+    return Finding("ok", f"{label}: its {role} can be hooked")
+
+
+def _version(distribution: str) -> str | None:
+    try:
+        return metadata.version(distribution)
+    except metadata.PackageNotFoundError:
+        return None

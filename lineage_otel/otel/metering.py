@@ -1,0 +1,61 @@
+"""Chooses whose meter provider gets our metrics. The SDK is imported only if there is one."""
+
+from __future__ import annotations
+
+import sys
+import threading
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from lineage_otel.guard import contained, warn_once
+from lineage_otel.otel.endpoint import find_endpoint
+from lineage_otel.otel.style import SpanStyle
+from lineage_otel.records import Record
+
+if TYPE_CHECKING:
+    from lineage_otel.otel.metrics import Instruments
+    from lineage_otel.otel.metrics_export import MetricsExport
+
+
+class Metering:
+    """The provider that is passed in, else our own if there is an endpoint, else the global one."""
+
+    def __init__(self, provider: Any, style: SpanStyle, process: str) -> None:
+        self._export: MetricsExport | None = None
+        self._instruments: Instruments | None = None
+        self._provider = provider
+        self._lock = threading.Lock()
+        if provider is None and (endpoint := find_endpoint("METRICS")) is not None:
+            from lineage_otel.otel.metrics_export import MetricsExport
+
+            try:
+                self._export = MetricsExport(endpoint, style, process)
+                self._provider = self._export.provider
+            except (ImportError, OSError, ValueError) as error:
+                warn_once("exporter", f"the OTLP exporter cannot start, so no metric is sent: {error}")
+        self._set_up()
+
+    def _set_up(self) -> None:
+        # The API's getter would set a global provider from a variable.
+        api = sys.modules.get("opentelemetry.metrics._internal")
+        provider = self._provider or getattr(api, "_METER_PROVIDER", None)
+        if provider is not None:
+            from lineage_otel.otel.metrics import Instruments
+
+            with self._lock:
+                self._instruments = self._instruments or Instruments(provider)
+
+    def record(self, record: Record) -> None:
+        with contained("recording metrics"):
+            if self._instruments is None:
+                self._set_up()
+            if self._instruments is not None:
+                self._instruments.record(record)
+
+    def start_flush(self, *, last: bool = False) -> Callable[[float], object]:
+        """Returns a function that waits for the export, up to a deadline on the monotonic clock."""
+        if self._export is None:
+            return lambda deadline: None
+        tried = self._export.request(last=last)
+        return lambda deadline: tried.wait(max(deadline - time.monotonic(), 0))

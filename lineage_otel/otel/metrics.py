@@ -1,0 +1,110 @@
+"""Records as measurements. Every label has a bounded set of values, and sampling plays no part."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from opentelemetry.metrics import CallbackOptions, MeterProvider, Observation
+
+from lineage_otel import __version__
+from lineage_otel.guard import counts
+from lineage_otel.records import Interception, Record, Run, Tool
+
+MAX_LABEL_VALUES = 100
+"""Models, tools and errors are named by others. Past this many of each, the rest count as ``other``."""
+
+_SECONDS = [0.01 * 2**power for power in range(16)]
+_TOKENS = [4**power for power in range(14)]
+_DEPTHS = [0, 1, 2, 4, 8, 16, 32, 64, 128, 256, 512]
+_OWN_COUNTS = {
+    "dropped_spans": ("lineage.spans.dropped", "{span}", "Spans that neither a collector nor the store has."),
+    "internal_errors": ("lineage.internal_errors", "{error}", "Errors of ours that cost telemetry."),
+    "late_writes": ("lineage.store.late_writes", "{write}", "Writes that missed their deadline."),
+}
+
+
+class Instruments:
+    def __init__(self, provider: MeterProvider) -> None:
+        meter = provider.get_meter("lineage_otel", __version__)
+
+        def histogram(name: str, unit: str, description: str, bounds: list[Any]) -> Callable[..., None]:
+            return meter.create_histogram(
+                name, unit, description, explicit_bucket_boundaries_advisory=bounds
+            ).record
+
+        self._duration = histogram("gen_ai.client.operation.duration", "s", "Model calls.", _SECONDS)
+        self._first_chunk = histogram(
+            "gen_ai.client.operation.time_to_first_chunk",
+            "s",
+            "The wait for a stream's first chunk.",
+            _SECONDS,
+        )
+        self._tokens = histogram("gen_ai.client.token.usage", "{token}", "Tokens of a model call.", _TOKENS)
+        self._tool_duration = histogram("lineage.tool.duration", "s", "Tool executions.", _SECONDS)
+        self._depth = histogram(
+            "lineage.run.depth", "{link}", "The longest chain of parents in a run.", _DEPTHS
+        )
+        self._tool_calls = meter.create_counter("lineage.tool.calls", "{call}", "Tool executions.").add
+        self._matched = meter.create_counter(
+            "lineage.correlations", "{result}", "Results linked to a call."
+        ).add
+        self._unmatched = meter.create_counter(
+            "lineage.unmatched_results", "{result}", "Results left unlinked."
+        ).add
+        self._unmatched(0)  # An alert on the first one needs the series to be there before it.
+        for count, (name, unit, description) in _OWN_COUNTS.items():
+            meter.create_observable_counter(name, [_observer(count)], unit, description)
+        self._seen: dict[str, set[str]] = {"model": set(), "tool": set(), "error": set()}
+
+    def record(self, record: Record) -> None:
+        seconds = max(record.end - record.start, 0) / 1e9
+        if type(record) is Interception:
+            self._interception(record, seconds)
+        elif type(record) is Tool and not record.inner:
+            labels = {
+                "gen_ai.tool.name": self._bounded("tool", record.name),
+                "lineage.tool.status": record.status,
+                "lineage.tool.rewritten": bool(record.rewritten_by),
+                "lineage.tool.capture": record.capture,
+            }
+            self._tool_calls(1, labels)  # type: ignore[arg-type]
+            if record.capture != "provider":
+                self._tool_duration(seconds, labels)
+        elif type(record) is Run:
+            self._depth(record.depth, {"lineage.run.end_reason": record.end_reason})
+
+    def _interception(self, record: Interception, seconds: float) -> None:
+        labels = {
+            "gen_ai.operation.name": record.operation,
+            "gen_ai.provider.name": record.provider,
+            "gen_ai.request.model": self._bounded(
+                "model", record.model or record.response_model or "unknown"
+            ),
+        }
+        failure = {"error.type": self._bounded("error", record.error.type)} if record.error else {}
+        self._duration(seconds, labels | failure)
+        if record.first_chunk is not None:
+            self._first_chunk(max(record.first_chunk - record.start, 0) / 1e9, labels)
+        if usage := record.usage:
+            for kind, count in (("input", usage.input), ("output", usage.output)):
+                if count is not None and 0 <= count < 2**40:
+                    self._tokens(count, labels | {"gen_ai.token.type": kind})
+        for answer in record.answers:
+            if answer.method is None:
+                self._unmatched(1)
+            else:
+                self._matched(1, {"lineage.correlation.method": answer.method})
+
+    def _bounded(self, kind: str, value: str) -> str:
+        seen, value = self._seen[kind], value[:128]
+        if value not in seen and len(seen) >= MAX_LABEL_VALUES:
+            return "other"
+        seen.add(value)
+        return value
+
+
+def _observer(name: str) -> Callable[[CallbackOptions], Iterable[Observation]]:
+    """Counted from now, as a forked child inherits its parent's totals."""
+    start = counts[name]
+    return lambda options: [Observation(counts[name] - start)]

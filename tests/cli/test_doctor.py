@@ -1,0 +1,75 @@
+"""``doctor`` finds what is wrong, and says what to change."""
+
+import sys
+import types
+
+import pytest
+
+import lineage_otel
+from lineage_otel import capture
+from lineage_otel.checkup import check_collector, check_index, check_libraries, check_store
+from lineage_otel.settings import load_settings
+from tests.support.process import cli
+from tests.support.redis_server import RedisServer, free_port
+
+
+def problem(findings):
+    [found] = [finding for finding in findings if finding.verdict == "problem"]
+    return f"{found.text} {found.remedy}"
+
+
+def test_a_sound_set_up(receiver, store_folder):
+    report = cli("doctor").stdout
+    for text in ("openai ", "httpx2", "openai-agents", "takes spans over http/protobuf", "will be made"):
+        assert text in report
+    assert (receiver.spans(), store_folder.exists()) == ([], False)
+
+
+@pytest.mark.parametrize(
+    ("receiver", "wrong"), [("grpc", "http/protobuf"), ("http/protobuf", "grpc")], indirect=["receiver"]
+)
+def test_the_wrong_port_for_the_protocol(receiver, monkeypatch, wrong):
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_PROTOCOL", wrong)
+    assert f"Set OTEL_EXPORTER_OTLP_PROTOCOL={receiver.protocol}" in problem(check_collector())
+
+
+@pytest.mark.parametrize(
+    ("variable", "value", "status", "advice"),
+    [
+        ("ENDPOINT", "{url}/v1/traces", 200, "leave it out"),
+        ("TRACES_ENDPOINT", "{url}", 200, "end it with /v1/traces"),
+        ("ENDPOINT", "{url}", 401, "wants credentials"),
+        ("ENDPOINT", "127.0.0.1:{free}", 200, "not a URL"),
+        ("ENDPOINT", "http://127.0.0.1:{free}", 200, "cannot be reached"),
+    ],
+)
+def test_a_faulty_endpoint(receiver, monkeypatch, variable, value, status, advice):
+    receiver.status = status
+    monkeypatch.setenv(f"OTEL_EXPORTER_OTLP_{variable}", value.format(url=receiver.url, free=free_port()))
+    assert advice in problem(check_collector())
+
+
+def test_a_store_with_waiting_spans_then_damaged_then_misplaced(store_folder):
+    lineage_otel.instrument()
+    lineage_otel.execute_tool("t", {}, lambda: None)
+    lineage_otel.uninstrument()
+    assert "taken 1 span" in list(check_store(load_settings()))[1].text
+    (store_folder / "lineage.db").write_bytes(b"not a database" * 100)
+    assert "damaged" in problem(check_store(load_settings()))
+    assert "not a folder" in problem(check_store(load_settings({"store": store_folder / "lineage.db" / "x"})))
+
+
+def test_a_framework_whose_hook_is_gone(monkeypatch):
+    monkeypatch.setitem(sys.modules, "mcp", types.ModuleType("mcp"))
+    monkeypatch.setattr(capture, "FRAMEWORKS", {"mcp": "langchain"})
+    assert "cannot be hooked" in problem(check_libraries())
+
+
+def test_an_index_that_is_down():
+    assert "not usable" in problem(check_index(load_settings({"index": f"redis://127.0.0.1:{free_port()}"})))
+
+
+@pytest.mark.services
+def test_an_index_that_works():
+    with RedisServer() as server:
+        assert [f.verdict for f in check_index(load_settings({"index": server.url}))] == ["ok"]

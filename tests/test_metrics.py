@@ -1,0 +1,77 @@
+"""Metrics, as a collector or the app's meter provider gets them."""
+
+import pytest
+from opentelemetry.sdk.metrics import MeterProvider
+from opentelemetry.sdk.metrics.export import InMemoryMetricReader
+
+import lineage_otel
+from lineage_otel.otel.metrics import MAX_LABEL_VALUES
+from tests.support.agents import ChatAgent
+from tests.support.provider import Turn, weather_turns
+from tests.support.spans import attributes
+
+
+def totals(receiver, name, *labels):
+    """The latest value of a counter, or count and sum of a histogram, for each set of these labels."""
+    metric = [metric for metric in receiver.metrics() if metric.name == name][-1]
+    return {
+        tuple(attributes(point.attributes).get(label) for label in labels): (
+            point.as_int if metric.HasField("sum") else (point.count, point.sum)
+        )
+        for point in (*metric.sum.data_points, *metric.histogram.data_points)
+    }
+
+
+@pytest.mark.parametrize("receiver", ["http/protobuf", "grpc"], indirect=True)
+def test_a_loop_is_measured_even_when_it_is_not_sampled(provider, traced, receiver, monkeypatch):
+    monkeypatch.setenv("OTEL_TRACES_SAMPLER", "always_off")
+    provider.script = [Turn("Busy", status=429), *weather_turns()]
+
+    def policy(context, call_next):
+        return call_next({"city": "Rome"})
+
+    with lineage_otel.intercepting("policy", policy):
+        ChatAgent(
+            stream=True, tool=lambda *call: lineage_otel.execute_tool(*call, lambda city: city).result
+        ).run()
+    assert traced.finish() == []
+    durations = totals(receiver, "gen_ai.client.operation.duration", "gen_ai.request.model", "error.type")
+    assert sorted((error is None, count) for (_, error), (count, _) in durations.items()) == [
+        (False, 1),
+        (True, 3),
+    ]
+    assert totals(receiver, "gen_ai.client.operation.time_to_first_chunk")[()][0] == 3
+    tokens = totals(receiver, "gen_ai.client.token.usage", "gen_ai.token.type")
+    assert tokens == {("input",): (3, 300), ("output",): (3, 60)}
+    calls = totals(
+        receiver, "lineage.tool.calls", "gen_ai.tool.name", "lineage.tool.status", "lineage.tool.rewritten"
+    )
+    assert calls == {("weather", "ok", True): 1, ("weather", "ok", False): 1, ("forecast", "ok", False): 1}
+    assert totals(receiver, "lineage.correlations", "lineage.correlation.method") == {("id",): 3}
+    assert totals(receiver, "lineage.run.depth", "lineage.run.end_reason") == {("final_reply",): (1, 2)}
+    for name in ("unmatched_results", "spans.dropped", "internal_errors"):
+        assert totals(receiver, f"lineage.{name}") == {(): 0}
+
+
+def test_labels_are_bounded(traced):
+    for number in range(MAX_LABEL_VALUES + 5):
+        lineage_otel.execute_tool(f"tool_{number}", {}, lambda: None)
+    traced.finish()
+    calls = totals(traced.receiver, "lineage.tool.calls", "gen_ai.tool.name")
+    assert (len(calls), calls["other",]) == (MAX_LABEL_VALUES + 1, 5)
+
+
+def test_the_apps_meter_provider_gets_them_instead(traced):
+    reader = InMemoryMetricReader()
+    traced.restart(meter_provider=MeterProvider([reader], shutdown_on_exit=False))
+    lineage_otel.execute_tool("t", {}, lambda: None)
+    traced.finish()
+    [scope] = reader.get_metrics_data().resource_metrics[0].scope_metrics
+    assert "lineage.tool.calls" in [metric.name for metric in scope.metrics]
+    assert traced.receiver.metrics() == []
+
+
+def test_a_back_end_that_takes_no_metrics_causes_no_message(provider, traced, monkeypatch, caplog):
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_METRICS_ENDPOINT", f"{traced.receiver.url}/nowhere")
+    ChatAgent().run()
+    assert (len(traced.finish()), caplog.messages) == (7, [])
