@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # uv is many times faster than pip, but does not read pip's settings, so pip steps in if it fails.
 install = $(BIN)/uv pip install --quiet --python $(BIN)/python $(1) || $(BIN)/python -m pip install --quiet $(1)
 
-.PHONY: demo test test-services lint bench setup
+.PHONY: demo test test-services services install-services lint bench setup
 
 # Trace the example agent into a store of its own, and show its lineage. Nothing is sent anywhere.
 demo: export LINEAGE_OTEL_STORE := build/demo-store
@@ -19,8 +19,17 @@ test: setup
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4
 
 # The tests that need a real service or a package index.
-test-services: setup
+test-services: install-services
 	$(BIN)/pytest -m services
+
+# Run a Collector, Jaeger, Phoenix and Prometheus on loopback until Ctrl-C. See docs/viewers.md.
+services: setup
+	$(BIN)/python scripts/services.py start
+
+# A service that cannot be installed is reported. Its tests then skip, or fail in CI.
+install-services: setup
+	@for name in collector jaeger phoenix prometheus docker-compose; do \
+		$(BIN)/python scripts/services.py install $$name || [ -z "$$CI" ] || exit 1; done
 
 lint: setup
 	$(BIN)/ruff check .
