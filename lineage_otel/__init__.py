@@ -11,6 +11,8 @@ __version__ = "0.1.0"
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from lineage_otel.ambient import session as session
+    from lineage_otel.atif.export import AtifWarning as AtifWarning
+    from lineage_otel.atif.export import export_atif as export_atif
     from lineage_otel.redaction import add_redactor as add_redactor
     from lineage_otel.redaction import remove_redactor as remove_redactor
     from lineage_otel.resuming import History as History
@@ -35,6 +37,8 @@ if TYPE_CHECKING:
     from lineage_otel.tools.intercepts import remove_intercept as remove_intercept
 
 _HOMES = {
+    "AtifWarning": "atif.export",
+    "export_atif": "atif.export",
     "add_redactor": "redaction",
     "remove_redactor": "redaction",
     "History": "resuming",

@@ -6,15 +6,11 @@ import os
 import warnings
 from typing import Any
 
-from lineage_otel import runtime
-from lineage_otel.settings import load_settings
-from lineage_otel.store.database import NoStore
+from lineage_otel.recall import stored_session
 from lineage_otel.store.reader import Reader
 from lineage_otel.views.resumption import resume
 from lineage_otel.views.session import Session
 from lineage_otel.wire.writing import WRITERS
-
-_FLUSH_SECONDS = 5
 
 
 class HistoryWarning(UserWarning):
@@ -54,26 +50,8 @@ def history(
     """
     if format not in WRITERS:
         raise ValueError(f"unknown history format {format!r}; choose one of {', '.join(WRITERS)}")
-    if (recorder := runtime.running()) is not None:
-        recorder.keeper.run_deferred()
-        recorder.drain(_FLUSH_SECONDS)
-    if store is None and recorder is not None:
-        folder = recorder.settings.store
-    else:
-        chosen = runtime._options.get("store") if store is None else store
-        folder = load_settings({"store": chosen}, lenient=True).store
-    if folder is None:
-        raise LookupError("the store is off, so there is no history")
-    unknown = LookupError(f"no session {'yet' if session_id is None else repr(session_id)} in {folder}")
-    try:
-        with Reader(folder) as reader:
-            if session_id is None:
-                session_id = next((summary.id for summary in reader.sessions(limit=1)), None)
-            if session_id is None or session_id not in reader.find_sessions(session_id):
-                raise unknown
-            messages = read_history(reader, session_id, format)
-    except NoStore:
-        raise unknown from None
+    with stored_session(session_id, store, "no history") as (reader, session_id):
+        messages = read_history(reader, session_id, format)
     for loss in messages.losses:
         warnings.warn(f"history of {session_id!r}: {loss}", HistoryWarning, stacklevel=2)
     return messages

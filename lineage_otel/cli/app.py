@@ -16,8 +16,10 @@ COMMANDS = {
     "list": "list_",
     "show": "show",
     "why": "why",
+    "atif": "atif",
     "history": "history",
     "resend": "resend",
+    "proxy": "proxy",
     "prune": "prune",
     "doctor": "doctor",
 }

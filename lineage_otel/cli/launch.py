@@ -13,6 +13,7 @@ from lineage_otel.store.location import store_folder
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Sequence
     from typing import NoReturn
 
 BOOT_FOLDER = os.path.join(os.path.dirname(os.path.dirname(os.path.abspath(__file__))), "_boot")
@@ -31,17 +32,37 @@ def child_environment() -> dict[str, str]:
 
 def launch(command: list[str]) -> NoReturn:
     """Run the command in place of this process. If it cannot start, exit as a shell would."""
+    check(command)
+    if sys.platform == "win32":
+        from lineage_otel.cli.supervision import end_like, supervise
+
+        end_like(supervise(command, child_environment()))
+    with starting(command):
+        _become(command, child_environment())
+
+
+def check(command: Sequence[str]) -> None:
     if not command or not command[0]:
         _fail("no command to run; try: lineage-otel run python agent.py", 2)
     _check_settings()
-    start = _run_and_wait if sys.platform == "win32" else _become
-    try:
-        start(command, child_environment())
-    except (FileNotFoundError, NotADirectoryError):
-        cause = "its interpreter was not found" if _is_file_path(command[0]) else "command not found"
-        _fail(f"cannot run {command[0]!r}: {cause}{_hint(command[0])}", 127)
-    except OSError as error:
-        _fail(f"cannot run {command[0]!r}: {error.strerror}{_hint(command[0])}", 126)
+
+
+class starting:
+    """Turns the failure to start a command into a line and a shell's exit status."""
+
+    def __init__(self, command: Sequence[str]) -> None:
+        self._program = command[0]
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        program = self._program
+        if isinstance(error, (FileNotFoundError, NotADirectoryError)):
+            cause = "its interpreter was not found" if _is_file_path(program) else "command not found"
+            _fail(f"cannot run {program!r}: {cause}{_hint(program)}", 127)
+        if isinstance(error, OSError):
+            _fail(f"cannot run {program!r}: {error.strerror}{_hint(program)}", 126)
 
 
 def _check_settings() -> None:
@@ -60,15 +81,6 @@ def _become(command: list[str], environment: dict[str, str]) -> NoReturn:
     for name in ("SIGPIPE", "SIGXFSZ"):
         signal.signal(getattr(signal, name), signal.SIG_DFL)
     os.execvpe(command[0], command, environment)
-
-
-def _run_and_wait(command: list[str], environment: dict[str, str]) -> NoReturn:
-    import shutil
-    import subprocess
-
-    # The console sends Ctrl-C to the child too, and it decides what that means.
-    signal.signal(signal.SIGINT, lambda number, frame: None)
-    sys.exit(subprocess.call([shutil.which(command[0]) or command[0], *command[1:]], env=environment))
 
 
 def _is_file_path(program: str) -> bool:

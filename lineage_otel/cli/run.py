@@ -3,21 +3,73 @@
 from __future__ import annotations
 
 import os
+import tempfile
+from contextlib import ExitStack, suppress
+from pathlib import Path
 
 import click
 
-from lineage_otel.cli.launch import launch
-from lineage_otel.cli.options import STORE_VARIABLE, store_option
+from lineage_otel.cli.launch import check, child_environment, launch
+from lineage_otel.cli.options import STORE_VARIABLE, NothingRecorded, reading, store_option
+from lineage_otel.cli.terminal import complain
+from lineage_otel.store.location import LAUNCH_TAGS
 
 
 @click.command("run", context_settings={"allow_interspersed_args": False})
 @store_option
+@click.option(
+    "--atif",
+    metavar="DIR",
+    type=click.Path(path_type=Path),
+    help="When the command ends, write an ATIF trajectory here for each of its conversations.",
+)
 @click.argument("words", metavar="COMMAND...", nargs=-1, required=True, type=click.UNPROCESSED)
-def command(store: str | None, words: tuple[str, ...]) -> None:
+def command(store: str | None, atif: Path | None, words: tuple[str, ...]) -> None:
     """Run an unmodified agent, traced.
 
     Everything after the first word of COMMAND belongs to the command. Its exit status becomes ours.
     """
     if store is not None:
         os.environ[STORE_VARIABLE] = store
-    launch(list(words))
+    if atif is None:
+        launch(list(words))
+    from lineage_otel.cli.supervision import end_like
+
+    end_like(_run_and_export(words, atif))
+
+
+def _run_and_export(words: tuple[str, ...], directory: Path) -> int:
+    from lineage_otel.cli.atif import prepare
+    from lineage_otel.cli.supervision import supervise
+
+    check(words)
+    prepare(directory)
+    environment, tag = child_environment(), os.urandom(16).hex()
+    environment[LAUNCH_TAGS] = f"{environment.get(LAUNCH_TAGS, '')} {tag}".strip()
+    with ExitStack() as stack:
+        if environment[STORE_VARIABLE] == "off":
+            temporary = tempfile.TemporaryDirectory(prefix="lineage-otel-", ignore_cleanup_errors=True)
+            environment[STORE_VARIABLE] = stack.enter_context(temporary)
+        status = supervise(words, environment)
+        try:
+            _export(environment[STORE_VARIABLE], tag, directory)
+        except click.ClickException as error:
+            complain(error.format_message())
+            return status or 1
+    return status
+
+
+def _export(store: str, tag: str, directory: Path) -> None:
+    from lineage_otel.cli.atif import export
+    from lineage_otel.views.session import Session
+
+    paths = []
+    with suppress(NothingRecorded), reading(store) as reader:
+        for session_id, conversations in reader.launched(tag).items():
+            paths += export(Session(session_id, reader.records(session_id)), directory, conversations)
+    if paths:
+        complain(
+            f"wrote {paths[0]}" if len(paths) == 1 else f"wrote {len(paths):,} trajectories to {directory}"
+        )
+    else:
+        complain("no model call was recorded, so there is no trajectory")

@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from lineage_otel.jsonio import clean_text
 from lineage_otel.privacy import EVERYTHING, hidden_by_flags
+from lineage_otel.store.location import LAUNCH_TAGS
 
 if TYPE_CHECKING:
     from lineage_otel.settings import Settings
@@ -25,6 +26,8 @@ class SpanStyle(Struct, kw_only=True, omit_defaults=True):
     hidden: frozenset[str] = frozenset()
     """The kinds of content that stay off spans; see ``lineage_otel.privacy``."""
     resource: dict[str, str] = {}
+    launch_tags: list[str] = []
+    """Not for spans: the launchers that this process descends from."""
 
 
 def span_style(settings: Settings) -> SpanStyle:
@@ -35,6 +38,7 @@ def span_style(settings: Settings) -> SpanStyle:
         max_attribute_bytes=16 * settings.max_value_bytes,
         hidden=hidden_by_flags() | (EVERYTHING if settings.content == "none" else frozenset()),
         resource=_resource(),
+        launch_tags=clean_text(os.environ.get(LAUNCH_TAGS, "")).split(),
     )
     environ = os.environ
     limit = environ.get("OTEL_SPAN_ATTRIBUTE_VALUE_LENGTH_LIMIT") or environ.get(

@@ -5,6 +5,9 @@ from __future__ import annotations
 import os
 import sys
 
+LAUNCH_TAGS = "LINEAGE_OTEL_LAUNCH_TAGS"
+"""The variable by which launchers mark their descendants, to find their records later. A word for each."""
+
 
 def store_folder(setting: str) -> str | None:
     """The absolute folder that a value of ``LINEAGE_OTEL_STORE`` names, or None for ``off``."""

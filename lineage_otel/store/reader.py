@@ -88,6 +88,20 @@ class Reader:
         close_orphans(orphans, records)
         return records
 
+    def launched(self, tag: str) -> dict[str, set[str]]:
+        """By session, the conversations of the processes that have this launch tag.
+
+        A run alone does not count: any process that takes it over can close it.
+        """
+        query = """SELECT body FROM records WHERE kind != 'run'
+            AND process IN (SELECT id FROM processes WHERE instr(style, ?)) ORDER BY seq"""
+        found: dict[str, set[str]] = {}
+        with self._database.connection() as connection:
+            for (body,) in connection.execute(query, (tag.encode(),)):
+                record = decode_record(body)
+                found.setdefault(record.session_id, set()).add(record.conversation_id)
+        return found
+
     def record(self, span_id: str) -> Record | None:
         return next(iter(self._records("SELECT body FROM records WHERE span = ?", span_id)), None)
 

@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING, Any
 from lineage_otel.messages import Failure, Usage
 from lineage_otel.records import Interception, Record, Relation
 from lineage_otel.views.chain import Chain
+from lineage_otel.views.prices import Pricer
 from lineage_otel.views.session import RunView, Session, Step, ToolCall, duration, spawning_span_id
-from lineage_otel.views.text import moment
+from lineage_otel.views.text import timestamp
 from lineage_otel.views.totals import totals_of
 
 if TYPE_CHECKING:
@@ -27,7 +28,7 @@ def list_document(sessions: Sequence[SessionSummary], total: int) -> Document:
     return {"version": VERSION, "total": total, "sessions": [_summary(session) for session in sessions]}
 
 
-def session_document(session: Session) -> Document:
+def session_document(session: Session, price: Pricer | None = None) -> Document:
     return {
         "version": VERSION,
         "session_id": session.id,
@@ -35,7 +36,7 @@ def session_document(session: Session) -> Document:
         **_times(session.start, session.end - session.start),
         "open": session.open,
         "withheld": session.withheld,
-        "totals": totals_of(session),
+        "totals": totals_of(session, price),
         "runs": [_run(run) for run in session.runs.values()],
         "model_calls": [_model_call(step) for step in session.steps.values()],
         "tool_calls": [_tool_call(call) for call in session.calls],
@@ -54,7 +55,7 @@ def chain_document(chain: Chain, others: Sequence[tuple[str, Interception]]) -> 
         "missing_span_id": chain.missing_span_id,
         "consumers": [_model_call(step) for step in chain.call.consumers],
         "others": [
-            {"key": key, "session_id": issuer.session_id, "start": _timestamp(issuer.start)}
+            {"key": key, "session_id": issuer.session_id, "start": timestamp(issuer.start)}
             for key, issuer in others
         ],
     }
@@ -143,7 +144,7 @@ def _tool_call(call: ToolCall) -> Document:
         "answered_by": tool and tool.answered_by,
         "result": tool and tool.result,
         "annotation": tool and tool.annotation,
-        "marks": [{"name": m.name, "time": _timestamp(m.time), "data": m.data} for m in tool.marks]
+        "marks": [{"name": m.name, "time": timestamp(m.time), "data": m.data} for m in tool.marks]
         if tool
         else [],
         "error": _error(tool.error if tool else None),
@@ -159,8 +160,4 @@ def _error(failure: Failure | None) -> Document | None:
 
 
 def _times(start: int | None, nanoseconds: int | None) -> Document:
-    return {"start": None if start is None else _timestamp(start), "duration_ns": nanoseconds}
-
-
-def _timestamp(nanoseconds: int) -> str:
-    return moment(nanoseconds).isoformat(timespec="microseconds").replace("+00:00", "Z")
+    return {"start": None if start is None else timestamp(start), "duration_ns": nanoseconds}

@@ -76,5 +76,9 @@ def moment(nanoseconds: int) -> datetime:
     return _EPOCH + timedelta(microseconds=nanoseconds // 1000)
 
 
+def timestamp(nanoseconds: int) -> str:
+    return moment(nanoseconds).isoformat(timespec="microseconds").replace("+00:00", "Z")
+
+
 def local_time(nanoseconds: int) -> str:
     return f"{moment(nanoseconds).astimezone():%Y-%m-%d %H:%M:%S}"

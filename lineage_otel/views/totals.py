@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 from msgspec import Struct
 
-from lineage_otel.views.session import Session, duration
+from lineage_otel.views.prices import Pricer
+from lineage_otel.views.session import RunView, Session, ToolCall, duration
 
 
 class ToolTotals(Struct):
@@ -27,14 +30,23 @@ class Totals(Struct):
     cache_read_tokens: int = 0
     cache_write_tokens: int = 0
     reasoning_tokens: int = 0
+    cost_usd: float | None = None
+    """At list price, of the model calls whose price is known."""
+    unpriced_model_calls: int = 0
+    """Those that used tokens and are not in ``cost_usd``."""
     model_duration_ns: int = 0
     tools: list[ToolTotals] = []
     """The slowest first. Parallel calls each count in full, and a tool's time includes its subagents'."""
 
 
-def totals_of(session: Session) -> Totals:
-    totals = Totals(runs=len(session.runs), model_calls=len(session.steps), tool_calls=len(session.calls))
-    for step in session.steps.values():
+def totals_of(session: Session, price: Pricer | None = None) -> Totals:
+    return totals_over(session.runs.values(), session.calls, price)
+
+
+def totals_over(runs: Collection[RunView], calls: Collection[ToolCall], price: Pricer | None) -> Totals:
+    steps = [step for run in runs for step in run.steps]
+    totals = Totals(runs=len(runs), model_calls=len(steps), tool_calls=len(calls))
+    for step in steps:
         record = step.record
         totals.failed_model_calls += record.error is not None
         totals.unmatched_results += sum(answer.call_key is None for answer in record.answers)
@@ -45,8 +57,12 @@ def totals_of(session: Session) -> Totals:
             totals.cache_read_tokens += usage.cache_read or 0
             totals.cache_write_tokens += usage.cache_write or 0
             totals.reasoning_tokens += usage.reasoning or 0
+            if (cost := price(record) if price else None) is None:
+                totals.unpriced_model_calls += 1
+            else:
+                totals.cost_usd = round((totals.cost_usd or 0) + cost, 12)
     by_name: dict[str, ToolTotals] = {}
-    for call in session.calls:
+    for call in calls:
         status = call.status
         totals.failed_tool_calls += status in ("error", "interrupted")
         totals.denied_tool_calls += status == "denied"

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 
 from lineage_otel.views.layout import DIM, Gutter, Page, Piece
 from lineage_otel.views.nodes import BAD, ID, ODD, POLICY, draw_call, draw_run, draw_step
+from lineage_otel.views.prices import Pricer
 from lineage_otel.views.session import RunView, Session, Step, ToolCall
 from lineage_otel.views.text import count, elapsed, harmless, local_time, preview
-from lineage_otel.views.totals import totals_of
+from lineage_otel.views.totals import Totals, totals_of
 
 _Node = RunView | Step | ToolCall | str
 """A string is a run's final answer."""
@@ -18,7 +19,7 @@ _TOOLS_TIMED = 5
 _WITHHELD = {"off": "content not recorded", "redacted": "content redacted", "cut": "content cut"}
 
 
-def draw_session(page: Page, session: Session) -> None:
+def draw_session(page: Page, session: Session, price: Pricer | None = None) -> None:
     facts = [(local_time(session.start), DIM), (elapsed(session.end - session.start), DIM)]
     if session.user:
         facts.append((f"user {preview(session.user)}", DIM))
@@ -37,7 +38,7 @@ def draw_session(page: Page, session: Session) -> None:
             page.blank()
             _draw_tree(page, root)
     page.blank()
-    _draw_totals(page, session)
+    _draw_totals(page, totals_of(session, price))
 
 
 def _draw_tree(page: Page, root: _Node) -> None:
@@ -70,9 +71,7 @@ def _start(node: RunView | Step | ToolCall) -> int:
     return node.start if isinstance(node, RunView) else node.record.start
 
 
-def _draw_totals(page: Page, session: Session) -> None:
-    totals = totals_of(session)
-
+def _draw_totals(page: Page, totals: Totals) -> None:
     def row(label: str, facts: list[Piece]) -> None:
         page.facts(Gutter(), [(f"{label:<6}", "bold")], facts, Gutter(" " * 8, " " * 8))
 
@@ -86,6 +85,11 @@ def _draw_totals(page: Page, session: Session) -> None:
         )
         whole = [(f"{totals.input_tokens:,} in", ""), (f"{totals.output_tokens:,} out", "")]
         row("Tokens", whole + [(f"{number:,} {what}", DIM) for number, what in shares if number])
+    if totals.cost_usd is not None:
+        cost = [(f"${totals.cost_usd:,.{4 if totals.cost_usd >= 0.001 else 6}f}", ""), ("at list price", DIM)]
+        if totals.unpriced_model_calls:
+            cost.append((f"without {count(totals.unpriced_model_calls, 'model call')} of unknown price", ODD))
+        row("Cost", cost)
     times = [(f"model {elapsed(totals.model_duration_ns)}", "")]
     timed = [tool for tool in totals.tools if tool.duration_ns]
     times += [(f"{preview(tool.name)} {elapsed(tool.duration_ns)}", "") for tool in timed[:_TOOLS_TIMED]]

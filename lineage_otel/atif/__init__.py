@@ -1,0 +1,1 @@
+"""Sessions as trajectories in the Agent Trajectory Interchange Format."""

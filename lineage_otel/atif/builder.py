@@ -1,0 +1,194 @@
+"""A conversation as a trajectory, with its subagents inside."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Sequence
+
+import msgspec
+
+from lineage_otel import __version__, jsonio
+from lineage_otel.atif import models
+from lineage_otel.atif.calls import Slot, UniqueIds
+from lineage_otel.atif.content import Contents
+from lineage_otel.atif.files import file_name
+from lineage_otel.atif.history import Offer, offers
+from lineage_otel.atif.models import known
+from lineage_otel.atif.profile import final_metrics
+from lineage_otel.atif.steps import Steps
+from lineage_otel.records import Record
+from lineage_otel.views.prices import Pricer
+from lineage_otel.views.session import Conversation, RunView, Session, ToolCall, duration, spawning_span_id
+from lineage_otel.views.text import count
+from lineage_otel.views.totals import totals_over
+
+_MAX_NESTING = 16
+"""A subagent below this depth gets a file of its own, as JSON readers limit nesting."""
+_TOTALS = "Totals are those of this document's own steps."
+_WHOLE = "final_metrics.extra.lineage also counts subagents and failed attempts."
+_WITHHELD = {"off": "was not recorded", "redacted": "was redacted", "cut": "was cut"}
+
+
+def bundles(
+    session: Session, price: Pricer | None = None, only: Collection[str] | None = None
+) -> Iterator[Bundle]:
+    """One for each conversation, or for those whose ID is in ``only``."""
+    offered = offers(session)
+    for conversation in session.conversations:
+        if only is None or conversation.id in only:
+            yield Bundle(session, conversation, offered, price)
+
+
+class Bundle:
+    """All that one conversation's export consists of."""
+
+    def __init__(
+        self, session: Session, conversation: Conversation, offered: dict[str, Offer], price: Pricer | None
+    ) -> None:
+        self._session, self._offered, self._price = session, offered, price
+        self._runs: list[RunView] = []
+        self._deep: list[list[RunView]] = []
+        self.contents = Contents()
+        self.name = file_name(session.id, conversation.id)
+        root = self._document(conversation.id, conversation.runs, conversation.loose_calls, 0)
+        self.documents = {self.name: root}
+        """By file name, the conversation's own first."""
+        while self._deep:
+            runs = self._deep.pop()
+            self.documents[self._deep_name(runs)] = self._document(runs[0].id, runs, [], 0)
+
+        calls = [*conversation.loose_calls, *(call for run in self._runs for call in _calls(run))]
+        totals = msgspec.to_builtins(totals_over(self._runs, calls, price))
+        root.final_metrics.extra = {"lineage": known(**totals)}
+        self.losses = _losses(session, self._runs, calls)
+        """What the records lack, in words."""
+        notes = [_TOTALS, _WHOLE, *(f"{loss[0].upper()}{loss[1:]}." for loss in self.losses)]
+        if self.contents.placeholders:
+            notes.append("Media whose bytes we lack, or whose type ATIF lacks, is named in square brackets.")
+        root.notes = " ".join(notes)
+
+    def _deep_name(self, runs: Sequence[RunView]) -> str:
+        return file_name(self._session.id, f"subagent-{runs[0].id}")
+
+    def _document(
+        self, identity: str, runs: Sequence[RunView], loose_calls: Sequence[ToolCall], depth: int
+    ) -> models.Trajectory:
+        self._runs += runs
+        sounds = self.contents.sounds
+        built = Steps(self._session, self._offered, self.contents, self._price)
+        built.add(runs, loose_calls)
+        steps = built.steps or [
+            models.Step(step_id=1, source="system", message="No model call was recorded.")
+        ]
+        children: list[models.Trajectory] = []
+        ids = UniqueIds()
+        for slot in built.slots:
+            self._fill(slot, ids.of(slot), children, depth)
+        return models.Trajectory(
+            schema_version="ATIF-v1.8" if self.contents.sounds > sounds else "ATIF-v1.7",
+            session_id=self._session.id,
+            trajectory_id=identity,
+            agent=self._agent(runs, steps),
+            notes=_TOTALS,
+            steps=steps,
+            final_metrics=final_metrics(steps),
+            subagent_trajectories=children or None,
+            extra={
+                "lineage": known(
+                    exporter=f"lineage-otel {__version__}", user=self._session.user, runs=[*map(_run, runs)]
+                )
+            },
+        )
+
+    def _fill(self, slot: Slot, call_id: str, children: list[models.Trajectory], depth: int) -> None:
+        step = slot.step
+        step.tool_calls = step.tool_calls or []
+        step.tool_calls.append(slot.call(call_id))
+        for tool in slot.tools:
+            step.lineage["tool_duration_ns"] = step.lineage.get("tool_duration_ns", 0) + (duration(tool) or 0)
+        if (result := slot.result(call_id, self.contents)) is None:
+            return
+        references = []
+        for runs in _threads(slot.subagents):
+            references.append(models.SubagentReference(trajectory_id=runs[0].id))
+            if depth < _MAX_NESTING:
+                children.append(self._document(runs[0].id, runs, [], depth + 1))
+            else:
+                references[-1].trajectory_path = self._deep_name(runs)
+                self._deep.append(runs)
+        result.subagent_trajectory_ref = references or None
+        step.observation = step.observation or models.Observation(results=[])
+        step.observation.results.append(result)
+
+    def _agent(self, runs: Sequence[RunView], steps: Sequence[models.Step]) -> models.Agent:
+        offered = [self._offered[step.record.span_id].tools for run in runs for step in run.steps]
+        distinct = {id(tools): tools for tools in offered}.values()
+        definitions = {_tool_name(tool): tool for tools in distinct for tool in tools}
+        return models.Agent(
+            name=next((run.record.agent for run in runs if run.record and run.record.agent), "agent"),
+            model_name=next((step.model_name for step in steps if step.model_name), None),
+            tool_definitions=list(definitions.values()) or None,
+        )
+
+
+def _tool_name(definition: models.Extra) -> bytes:
+    function = definition.get("function")
+    return jsonio.encode((isinstance(function, dict) and function.get("name")) or definition)
+
+
+def _threads(runs: Sequence[RunView]) -> list[list[RunView]]:
+    """The runs under one call, with those that continue one another together."""
+    threads: list[list[RunView]] = []
+    homes: dict[str | None, list[RunView]] = {}
+    for run in runs:
+        thread = homes.get(run.steps[0].record.previous_span_id) if run.steps else None
+        if thread is None:
+            threads.append(thread := [])
+        thread.append(run)
+        homes.update((step.record.span_id, thread) for step in run.steps)
+    return threads
+
+
+def _calls(run: RunView) -> list[ToolCall]:
+    return [*run.loose_calls, *(call for step in run.steps for call in step.calls)]
+
+
+def _run(run: RunView) -> models.Extra:
+    record = run.record
+    return known(
+        trace_id=run.trace_id,
+        span_id=run.id,
+        end_reason=record and record.end_reason,
+        spawned_by=spawning_span_id(run),
+    )
+
+
+def _losses(session: Session, runs: Sequence[RunView], calls: Sequence[ToolCall]) -> list[str]:
+    asked = [step.record for run in runs for step in run.steps]
+    tools = [call.tool for call in calls if call.tool]
+    records: list[Record] = [*asked, *tools]
+    losses = [
+        f"content {words} in {count(number, 'span')}"
+        for reason, words in _WITHHELD.items()
+        if (number := sum(reason in record.withheld for record in records))
+    ]
+    # A reply in another session can be continued, but the request then holds its whole history.
+    elsewhere = [record for record in asked if record.previous_span_id and not record.base_span_id]
+    foreign = {record.run_id for record in elsewhere if record.previous_span_id not in session.steps}
+    local = [record for record in records if record.run_id not in foreign]
+    needed: dict[str, set[str | None]] = {
+        "model call": {record.base_span_id for record in asked}
+        | {link.span_id for record in local for link in record.linked("issued_by")},
+        "tool": {link.span_id for record in local for link in record.linked("consumed")}
+        | {spawning_span_id(run) for run in runs},
+        "run": {run.id for run in runs},
+    }
+    for kind, span_ids in needed.items():
+        if absent := sorted(each for each in span_ids if each and not _has(session, each)):
+            some = ", ".join(absent[:5]) + (", ..." if len(absent) > 5 else "")
+            losses.append(f"missing {count(len(absent), f'{kind} span')} that others build on ({some})")
+    return losses
+
+
+def _has(session: Session, span_id: str) -> bool:
+    run = session.runs.get(span_id)
+    return span_id in session.steps or span_id in session.calls_by_span or bool(run and run.record)

@@ -1,0 +1,112 @@
+"""A call and its one result. They share a step, though the result comes in a later request."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from lineage_otel.atif import models
+from lineage_otel.atif.content import Contents, as_arguments, as_text, as_transcript
+from lineage_otel.atif.models import Extra, known
+from lineage_otel.atif.profile import span_facts
+from lineage_otel.messages import Message
+from lineage_otel.records import Tool
+from lineage_otel.views.session import RunView, ToolCall
+from lineage_otel.views.text import timestamp
+
+
+@dataclass(eq=False, slots=True)
+class Slot:
+    step: models.Step
+    id: str | None
+    name: str
+    arguments: Any
+    """The model's own, even if the tool ran with others."""
+    calls: list[ToolCall] = field(default_factory=list)
+    """One for each execution; none for a call that we only know from a request's history."""
+    sent: list[Message] = field(default_factory=list)
+    """The results that the model was sent. Branches can differ in them."""
+
+    @property
+    def tools(self) -> list[Tool]:
+        return [call.tool for call in self.calls if call.tool]
+
+    @property
+    def subagents(self) -> list[RunView]:
+        return [run for call in self.calls for run in call.subagents]
+
+    def answer(self, message: Message) -> None:
+        if all(message.parts != earlier.parts for earlier in self.sent):
+            self.sent.append(message)
+
+    def call(self, unique_id: str) -> models.ToolCall:
+        tools, last = self.tools, self.calls[-1] if self.calls else None
+        issuer = last.issuer.record if last and last.issuer else None
+        facts = known(
+            tool_call_id=self.id if self.id != unique_id else None,
+            call_key=last and last.key,
+            status=last and last.status,
+            trace_id=issuer and issuer.trace_id,
+            issued_by=issuer and issuer.span_id,
+            earlier_executions=[_execution(tool) | known(result=tool.result) for tool in tools[:-1]],
+        )
+        facts |= _execution(tools[-1]) if tools else {}
+        return models.ToolCall(
+            tool_call_id=unique_id,
+            function_name=self.name or "unknown",
+            arguments=as_arguments(self.arguments),
+            extra={"lineage": facts} if facts else None,
+        )
+
+    def result(self, unique_id: str, contents: Contents) -> models.Result | None:
+        tool = next(reversed(self.tools), None)
+        if tool is None and not self.sent:
+            return None
+        status = self.calls[-1].status if tool else None
+        failed = status in ("error", "denied", "interrupted") or any(m.is_error for m in self.sent[:1])
+        extra = known(
+            is_error=failed,
+            lineage=known(
+                status=status,
+                not_sent=not self.sent and tool is not None and tool.capture != "provider",
+                other_results=[as_transcript([message]) for message in self.sent[1:]],
+            ),
+        )
+        if tool and tool.annotation is not None:
+            extra["tool_result_annotation"] = tool.annotation
+        content = contents.of(self.sent[0]) if self.sent else _own_result(tool) if tool else None
+        return models.Result(source_call_id=unique_id, content=content, extra=extra or None)
+
+
+class UniqueIds:
+    """Providers repeat IDs and leave them out, and readers of ATIF need each to be unique."""
+
+    def __init__(self) -> None:
+        self._taken: set[str] = set()
+
+    def of(self, slot: Slot) -> str:
+        chosen = slot.id
+        if not chosen or chosen in self._taken:
+            chosen = f"{slot.id or 'call'}-{slot.step.step_id}-{len(slot.step.tool_calls or ()) + 1}"
+        while chosen in self._taken:
+            chosen += "x"
+        self._taken.add(chosen)
+        return chosen
+
+
+def _own_result(tool: Tool) -> str | None:
+    if tool.result is not None:
+        return as_text(tool.result)
+    return (tool.error.message or tool.error.type) if tool.error else None
+
+
+def _execution(tool: Tool) -> Extra:
+    facts = span_facts(tool) | known(
+        capture=tool.capture,
+        status="running" if tool.open else tool.status,
+        answered_by=tool.answered_by,
+        marks=[known(name=mark.name, time=timestamp(mark.time), data=mark.data) for mark in tool.marks],
+    )
+    if tool.rewritten_by:
+        facts |= {"rewritten_by": tool.rewritten_by, "executed_arguments": as_arguments(tool.arguments)}
+    return facts

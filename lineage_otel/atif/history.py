@@ -1,0 +1,81 @@
+"""What a request's history adds to the trajectory, and what it only repeats."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from lineage_otel.atif.content import as_transcript
+from lineage_otel.messages import Message
+from lineage_otel.records import Interception
+from lineage_otel.views.session import Session
+
+
+class Offer(NamedTuple):
+    """The system prompt and the tools that a model call had, whichever record holds them."""
+
+    system: Sequence[Message] = ()
+    tools: Sequence[dict[str, Any]] = ()
+
+
+def offers(session: Session) -> dict[str, Offer]:
+    found: dict[str, Offer] = {}
+    for span_id, step in session.steps.items():
+        record = step.record
+        base = found.get(record.base_span_id or "", Offer())
+        found[span_id] = Offer(
+            base.system if record.system is None else record.system,
+            base.tools if record.tools is None else record.tools,
+        )
+    return found
+
+
+class Echoes:
+    """Tells a request's copies of the replies that it continues, which clients split and relabel."""
+
+    def __init__(self, record: Interception, session: Session) -> None:
+        span_ids = [record.previous_span_id, *(link.span_id for link in record.linked("parent"))]
+        earlier = [step.record for each in dict.fromkeys(span_ids) if (step := session.steps.get(each or ""))]
+        self._replies = [reply for each in earlier for reply in (each.output, *each.alternatives) if reply]
+        self._ids = {answer.id for answer in record.answers if answer.call_key in session.calls_by_key}
+        self._calls = [call for reply in self._replies for call in reply.calls]
+        self._ids.update(name for call in self._calls for name in (call.id, *call.aliases) if name)
+
+    def __contains__(self, message: Message) -> bool:
+        if not self._replies:
+            return False
+        if calls := message.calls:
+            return any(
+                echo.id in self._ids
+                or any((echo.name, echo.arguments) == (call.name, call.arguments) for call in self._calls)
+                for echo in calls
+            )
+        text = _squeezed(message.text)
+        return any(
+            text in _squeezed(reply.text) or text in _squeezed(reply.reasoning) for reply in self._replies
+        )
+
+
+class Edit(NamedTuple):
+    type: str
+    boundary: str
+    context: str | None
+
+
+def edit_of(record: Interception, previous: Interception, said: set[str]) -> Edit | None:
+    """How the history before the continued reply was changed. ``said`` is every earlier text."""
+    changed = record.messages[: record.fresh]
+    # A reply's own echo ends that part, and clients reword it without meaning anything.
+    earlier = changed[:-1] if changed and changed[-1].role == "assistant" else changed
+    roles = {message.role for message in earlier if message.text and message.text not in said}
+    if roles:
+        kept = [f"[messages 1 to {record.kept_messages} are unchanged]"] if record.kept_messages else []
+        context = "\n\n".join([*kept, as_transcript(changed)])
+        return Edit("pruning" if roles == {"tool"} else "compaction", "replace", context)
+    if record.kept_messages + record.fresh <= previous.kept_messages + len(previous.messages):
+        return Edit("pruning", "truncate", None)
+    return None
+
+
+def _squeezed(text: str) -> str:
+    return "".join(text.split())

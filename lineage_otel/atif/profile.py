@@ -1,0 +1,71 @@
+"""Times, tokens and cost, in the format's terms."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import TypeVar
+
+from lineage_otel.atif.models import Extra, FinalMetrics, Metrics, Step, known
+from lineage_otel.messages import Usage
+from lineage_otel.records import Interception, Record
+from lineage_otel.views.prices import Pricer
+from lineage_otel.views.session import duration
+from lineage_otel.views.text import timestamp
+
+_Number = TypeVar("_Number", int, float)
+
+
+def span_facts(record: Record) -> Extra:
+    error = record.error
+    return known(
+        trace_id=record.trace_id,
+        span_id=record.span_id,
+        start=timestamp(record.start),
+        duration_ns=duration(record),
+        error=error and known(type=error.type, message=error.message),
+    )
+
+
+def attempt_facts(record: Interception, price: Pricer | None) -> Extra:
+    """A model call that is no step of its own."""
+    spent = metrics(record, price)
+    return span_facts(record) | known(
+        http_status=record.http_status,
+        incomplete=record.incomplete or record.open,
+        partial_message=record.output and record.output.text,
+        metrics=spent and spent.model_dump(exclude_none=True),
+    )
+
+
+def metrics(record: Interception, price: Pricer | None) -> Metrics | None:
+    usage = record.usage
+    if usage is None or usage == Usage():
+        return None
+    cached = usage.cache_read
+    more = known(cache_creation_input_tokens=usage.cache_write, reasoning_output_tokens=usage.reasoning)
+    return Metrics(
+        prompt_tokens=usage.input,
+        completion_tokens=usage.output,
+        cached_tokens=None if cached is None or usage.input is None else min(cached, usage.input),
+        cost_usd=price(record) if price else None,
+        extra=more or None,
+    )
+
+
+def final_metrics(steps: Sequence[Step]) -> FinalMetrics:
+    """The sums over a document's own steps. A cost that lacks a step is not a total, and is left out."""
+    spent = [step.metrics for step in steps if step.metrics]
+    costs = [each.cost_usd for each in spent]
+    cost = None if None in costs else _sum(costs)
+    return FinalMetrics(
+        total_prompt_tokens=_sum(each.prompt_tokens for each in spent),
+        total_completion_tokens=_sum(each.completion_tokens for each in spent),
+        total_cached_tokens=_sum(each.cached_tokens for each in spent),
+        total_cost_usd=None if cost is None else round(cost, 12),
+        total_steps=len(steps),
+    )
+
+
+def _sum(numbers: Iterable[_Number | None]) -> _Number | None:
+    present = [number for number in numbers if number is not None]
+    return sum(present) if present else None

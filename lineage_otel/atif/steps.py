@@ -1,0 +1,267 @@
+"""One agent's runs as a list of steps. Each record is visited once, and only its new messages are read.
+
+A conversation is a tree, as a client can retry or go back. Every message is a node under the one before it,
+so whatever two requests share becomes one step. A step that does not follow its neighbour names the one
+that it does follow.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from lineage_otel import jsonio
+from lineage_otel.atif import models
+from lineage_otel.atif.calls import Slot
+from lineage_otel.atif.content import Contents, as_transcript
+from lineage_otel.atif.history import Echoes, Offer, edit_of
+from lineage_otel.atif.models import Content, Source, known
+from lineage_otel.atif.profile import attempt_facts, metrics, span_facts
+from lineage_otel.messages import Message
+from lineage_otel.records import Interception
+from lineage_otel.views.prices import Pricer
+from lineage_otel.views.session import RunView, Session, Step, ToolCall
+from lineage_otel.views.text import timestamp
+
+_SOURCES: dict[str, Source] = {"system": "system", "user": "user", "assistant": "agent"}
+
+
+@dataclass(slots=True)
+class _Node:
+    step_id: int
+    next: dict[bytes, _Node] = field(default_factory=dict)
+
+
+class Steps:
+    def __init__(
+        self, session: Session, offers: dict[str, Offer], contents: Contents, price: Pricer | None
+    ) -> None:
+        self.steps: list[models.Step] = []
+        self.slots: list[Slot] = []
+        self._session, self._offers, self._contents, self._price = session, offers, contents, price
+        self._by_key: dict[str | None, Slot] = {}
+        self._copied: list[Slot] = []
+        """The calls of the latest copied turns that have no result yet."""
+        self._loose: dict[str | None, ToolCall] = {}
+        """Executions whose call we only know from a request's history."""
+        self._after: dict[str | None, _Node] = {}
+        self._tip = _Node(0)
+        self._last = 0
+        self._time = 0
+        self._system = ""
+        self._said: set[str] = set()
+        self._failed: list[Interception] = []
+
+    def add(self, runs: Sequence[RunView], loose_calls: Sequence[ToolCall]) -> None:
+        steps = sorted((step for run in runs for step in run.steps), key=lambda step: step.number)
+        continued = {step.record.previous_span_id for step in steps}
+        copied = {
+            call.id
+            for step in steps
+            if step.record.previous_span_id not in self._session.steps
+            for message in step.record.messages
+            for call in message.calls
+        }
+        events: list[tuple[int, Step | ToolCall]] = [(step.record.start, step) for step in steps]
+        for call in [*loose_calls, *(call for run in runs for call in run.loose_calls)]:
+            if call.id and call.id in copied and call.id not in self._loose:
+                self._loose[call.id] = call
+            elif call.tool:
+                events.append((call.tool.start, call))
+        for self._time, event in sorted(events, key=lambda pair: (pair[0], isinstance(pair[1], Step))):
+            if isinstance(event, ToolCall):
+                self._add_unasked(event)
+                continue
+            self._add_request(event.record)
+            if _is_step(event, event.record.span_id in continued):
+                self._add_reply(event)
+            else:
+                self._failed.append(event.record)
+        for call in self._loose.values():
+            self._add_unasked(call)
+        if self._failed:
+            self._note_failures(self._step("system", "The model gave no complete reply.", aside=True))
+
+    def _step(self, source: Source, message: Content, *, aside: bool = False, **more: Any) -> models.Step:
+        """An ``aside`` is no message of the history, so it has no place in the tree."""
+        time = None if more.get("is_copied_context") else timestamp(self._time)
+        step = models.Step(
+            step_id=len(self.steps) + 1, timestamp=time, source=source, message=message, **more
+        )
+        self.steps.append(step)
+        if not aside:
+            if self._tip.step_id != self._last:
+                step.lineage["branches_from_step"] = self._tip.step_id
+            self._tip, self._last = _Node(step.step_id), step.step_id
+        return step
+
+    def _is_repeat(self, key: bytes) -> bool:
+        if node := self._tip.next.get(key):
+            self._tip = node
+        return node is not None
+
+    def _add_request(self, record: Interception) -> None:
+        self._tip = self._after.setdefault(
+            record.previous_span_id, _Node(self._last if record.previous_span_id else 0)
+        )
+        system = self._offers[record.span_id].system
+        if (record.system is not None or not self._system) and (
+            text := as_transcript(system)
+        ) != self._system:
+            self._system = text
+            for message in system:
+                self._step("system", self._contents.of(message), aside=True)
+
+        previous = self._session.steps.get(record.previous_span_id or "")
+        first = record.fresh if previous else 0
+        if previous and record.edited:
+            self._add_edit(record, previous.record)
+        keys = {answer.position - record.kept_messages: answer.call_key for answer in record.answers}
+        echoes = Echoes(record, self._session)
+        news = []
+        for at, message in enumerate(record.messages[first:], first):
+            if slot := self._by_key.get(keys.get(at) or ""):
+                slot.answer(message)
+                self._said.add(message.text)
+            elif not (message.role == "assistant" and message in echoes):
+                news.append((at, message))
+        # Whatever precedes a reply that we did not see happened before we were looking.
+        unseen = max((at for at, message in news if message.role == "assistant"), default=-1)
+        for at, message in news:
+            before, key = self._tip, jsonio.encode(message)
+            if self._is_repeat(key):
+                continue
+            copied = at <= unseen or at < record.fresh
+            if message.role != "tool":
+                self._add_message(message, copied)
+            elif not self._answer_copied(message) and (at in keys or not previous):
+                self._add_orphan(message, copied)
+            self._tip = before.next[key] = _Node(self._tip.step_id)
+            self._said.add(message.text)
+
+    def _add_edit(self, record: Interception, previous: Interception) -> None:
+        edit = edit_of(record, previous, self._said)
+        before, key = self._tip, jsonio.encode(edit)
+        if edit is None or self._is_repeat(key):
+            return
+        results = [models.Result(content=edit.context)] if edit.context else []
+        step = self._step(
+            "system",
+            "The client rewrote the earlier history." if results else "The client dropped earlier messages.",
+            observation=models.Observation(results=results) if results else None,
+        )
+        step.lineage["kept_messages"] = record.kept_messages
+        step.extra = {
+            "context_management": {"type": edit.type, "boundary": edit.boundary},
+            **(step.extra or {}),
+        }
+        before.next[key] = self._tip
+        self._said.update(message.text for message in record.messages[: record.fresh])
+
+    def _add_message(self, message: Message, copied: bool) -> None:
+        content, source = self._contents.of(message), _SOURCES[message.role]
+        if source != "agent":
+            self._step(source, content, is_copied_context=copied or None)
+            return
+        if not (content or message.calls or message.reasoning):
+            return
+        if not self.steps or self.steps[-1].source != "agent":
+            self._copied = []
+        step = self._step(
+            source, content, is_copied_context=True, reasoning_content=message.reasoning or None
+        )
+        for call in message.calls:
+            ran = self._loose.pop(call.id, None)
+            self._copied.append(Slot(step, call.id, call.name, call.arguments, [ran] if ran else []))
+            self.slots.append(self._copied[-1])
+
+    def _answer_copied(self, result: Message) -> bool:
+        """By ID; where one is absent, by name and order."""
+        same = [slot for slot in self._copied if slot.id and slot.id == result.call_id]
+        alike = [s for s in self._copied if not (s.id and result.call_id) and result.name in (None, s.name)]
+        for slot in same or alike:
+            slot.answer(result)
+            self._copied.remove(slot)
+            return True
+        return False
+
+    def _add_orphan(self, message: Message, copied: bool) -> None:
+        facts = known(unmatched=True, tool_call_id=message.call_id, name=message.name)
+        extra = known(is_error=message.is_error, lineage=facts)
+        result = models.Result(content=self._contents.of(message), extra=extra)
+        self._step(
+            "system",
+            "A tool result whose call is unknown.",
+            observation=models.Observation(results=[result]),
+            is_copied_context=copied or None,
+        )
+
+    def _add_reply(self, reply: Step) -> None:
+        record, output = reply.record, reply.record.output or Message("assistant")
+        step = self._step(
+            "agent",
+            self._contents.of(output),
+            model_name=record.response_model or record.model,
+            reasoning_effort=_effort(record.parameters),
+            reasoning_content=output.reasoning or None,
+            metrics=metrics(record, self._price),
+            llm_call_count=1,
+        )
+        step.lineage.update(span_facts(record))
+        step.lineage.update(
+            known(
+                previous_span_id=record.previous_span_id,
+                finish_reason=record.finish_reason,
+                incomplete=record.incomplete or record.open,
+                unread=record.unread,
+                alternatives=[as_transcript([choice]) for choice in record.alternatives],
+            )
+        )
+        self._note_failures(step)
+        self._after[record.span_id] = self._tip
+        self._said.add(output.text)
+        # Tools that the provider ran come first, as they did.
+        for call in sorted(reply.calls, key=_place):
+            if (slot := self._by_key.get(call.key or "")) and slot.step is step:
+                slot.calls.append(call)
+            else:
+                self._add_slot(step, call)
+
+    def _add_unasked(self, call: ToolCall) -> None:
+        self._add_slot(self._step("agent", "", aside=True, llm_call_count=0), call)
+
+    def _add_slot(self, step: models.Step, call: ToolCall) -> None:
+        arguments, tool = call.requested, call.tool
+        if arguments is None and tool:
+            arguments = tool.original_arguments if tool.rewritten_by else tool.arguments
+        slot = self._by_key[call.key] = Slot(step, call.id, call.name, arguments, [call])
+        self.slots.append(slot)
+
+    def _note_failures(self, step: models.Step) -> None:
+        if self._failed:
+            step.lineage["failed_attempts"] = [attempt_facts(record, self._price) for record in self._failed]
+            self._failed = []
+
+
+def _is_step(step: Step, continued: bool) -> bool:
+    """A reply that was broken off is a step too if the agent went on from it."""
+    if step.record.succeeded and not step.record.open:
+        return True
+    ran = (
+        call.consumers or call.subagents or (call.tool and call.tool.capture == "observed")
+        for call in step.calls
+    )
+    return step.record.output is not None and (continued or any(ran))
+
+
+def _place(call: ToolCall) -> tuple[bool, int]:
+    position = (call.key or "").rpartition(".")[2]
+    number = position.removeprefix("p")
+    return number == position, int(number) if number.isdecimal() else 0
+
+
+def _effort(parameters: dict[str, Any]) -> str | None:
+    nested = parameters.get("reasoning") or parameters.get("output_config")
+    effort = nested.get("effort") if isinstance(nested, dict) else parameters.get("reasoning_effort")
+    return effort if isinstance(effort, str) else None

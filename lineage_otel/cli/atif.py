@@ -1,0 +1,110 @@
+"""``lineage-otel atif``."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from lineage_otel.cli.options import NothingRecorded, choose_session, reading, settings_for, store_option
+from lineage_otel.cli.terminal import complain, say
+
+if TYPE_CHECKING:
+    from lineage_otel.views.session import Session
+
+_PROBLEMS_SHOWN = 20
+
+
+@click.command("atif")
+@click.argument("prefix", metavar="[SESSION]", required=False)
+@click.option("--all", "everything", is_flag=True, help="Export every session.")
+@click.option(
+    "--from",
+    "files",
+    metavar="FILE",
+    multiple=True,
+    type=click.Path(readable=False, path_type=Path),
+    help="Read a HAR or OTLP JSON Lines instead of the store. May be given several times.",
+)
+@click.option(
+    "-o",
+    "--output",
+    metavar="DIR",
+    required=True,
+    type=click.Path(path_type=Path),
+    help="Where the files go.",
+)
+@store_option
+def command(
+    prefix: str | None, everything: bool, files: tuple[Path, ...], output: Path, store: str | None
+) -> int:
+    """Write one ATIF trajectory for each conversation, and print the paths.
+
+    SESSION is an ID or a unique start of one. The default is the latest session of the store, or every
+    session of the files.
+    """
+    if prefix is not None and everything:
+        raise click.UsageError("Give SESSION or --all, not both.")
+    if files and store is not None:
+        raise click.UsageError("Give --from or --store, not both.")
+    sessions, failed = (
+        _from_files(files, prefix) if files else (_from_store(store, prefix, everything), False)
+    )
+    for session in sessions:
+        for path in export(session, output):
+            say(str(path))
+    return int(failed)
+
+
+def prepare(directory: Path) -> None:
+    try:
+        directory.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        cause = "it is not a folder" if isinstance(error, FileExistsError) else error.strerror
+        raise click.ClickException(f"cannot write to {directory}: {cause}") from error
+    if not os.access(directory, os.W_OK | os.X_OK):
+        raise click.ClickException(f"cannot write to {directory}: permission denied")
+
+
+def export(session: Session, directory: Path, only: Collection[str] | None = None) -> list[Path]:
+    from lineage_otel.atif.export import write_session
+    from lineage_otel.views.prices import pricer
+
+    prepare(directory)
+    try:
+        return write_session(session, directory, complain, pricer(), only)
+    except OSError as error:
+        raise click.ClickException(f"cannot write to {directory}: {error.strerror}") from error
+
+
+def _from_store(store: str | None, prefix: str | None, everything: bool) -> Iterator[Session]:
+    from lineage_otel.views.session import Session
+
+    with reading(store) as reader:
+        chosen = [each.id for each in reader.sessions()] if everything else [choose_session(reader, prefix)]
+        if not chosen:
+            raise NothingRecorded
+        for session_id in chosen:
+            yield Session(session_id, reader.records(session_id))
+
+
+def _from_files(files: Sequence[Path], prefix: str | None) -> tuple[Iterable[Session], bool]:
+    from lineage_otel.atif.sources import read_files
+    from lineage_otel.views.text import count
+
+    found = read_files(files, settings_for("off"))
+    for problem in found.problems[:_PROBLEMS_SHOWN]:
+        complain(problem)
+    if more := found.problems[_PROBLEMS_SHOWN:]:
+        complain(f"and {count(len(more), 'more problem')}")
+    if not found.sessions and not found.failed:
+        raise click.ClickException(f"no model call in a known format in {', '.join(map(str, files))}")
+    if prefix is None:
+        return found.sessions.values(), found.failed
+    names = [prefix] if prefix in found.sessions else [n for n in found.sessions if n.startswith(prefix)]
+    if len(names) != 1:
+        raise click.ClickException(f"'{prefix}' is the start of {count(len(names), 'session')} in the files")
+    return [found.sessions[names[0]]], found.failed

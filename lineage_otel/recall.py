@@ -1,0 +1,41 @@
+"""Finds a session in the store for code that may run inside the agent, whose latest records must count."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from lineage_otel import runtime
+from lineage_otel.settings import load_settings
+from lineage_otel.store.database import NoStore
+from lineage_otel.store.reader import Reader
+
+_FLUSH_SECONDS = 5
+
+
+@contextmanager
+def stored_session(
+    session_id: str | None, store: str | os.PathLike[str] | None, otherwise: str
+) -> Iterator[tuple[Reader, str]]:
+    """The open store and the session's ID (by default the latest), or LookupError."""
+    if (recorder := runtime.running()) is not None:
+        recorder.keeper.run_deferred()
+        recorder.drain(_FLUSH_SECONDS)
+    if store is None and recorder is not None:
+        folder = recorder.settings.store
+    else:
+        chosen = runtime._options.get("store") if store is None else store
+        folder = load_settings({"store": chosen}, lenient=True).store
+    if folder is None:
+        raise LookupError(f"the store is off, so there is {otherwise}")
+    unknown = LookupError(f"no session {'yet' if session_id is None else repr(session_id)} in {folder}")
+    try:
+        with Reader(folder) as reader:
+            if session_id is None:
+                session_id = next((summary.id for summary in reader.sessions(limit=1)), None)
+            if session_id is None or session_id not in reader.find_sessions(session_id):
+                raise unknown
+            yield reader, session_id
+    except NoStore:
+        raise unknown from None
