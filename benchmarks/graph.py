@@ -1,0 +1,38 @@
+"""How quick the page of ``show --html`` is, in Chromium: python -m benchmarks.graph"""
+
+import shutil
+import tempfile
+import time
+from pathlib import Path
+from statistics import median
+
+from playwright.sync_api import sync_playwright
+
+from lineage_otel.views.graph import write_graph
+from lineage_otel.views.session import Session
+from tests.cli.stories import loop
+
+STEPS = 2000
+LOADED = "performance.getEntriesByType('navigation')[0].loadEventEnd"
+# Script and layout, for selections at the end of the session, where the chains are longest.
+SELECTIONS = """() => ["End", ...Array(20).fill("PageUp")].map((key) => {
+  const [list, start] = [document.getElementById("scroller"), performance.now()];
+  list.dispatchEvent(new KeyboardEvent("keydown", { key }));
+  list.offsetHeight;
+  return performance.now() - start;
+})"""
+
+
+def main():
+    story = loop(STEPS)
+    with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
+        path, start = Path(folder, "graph.html"), time.perf_counter()
+        write_graph(Session(story.session, story.records), str(path))
+        print(f"{STEPS} steps: {path.stat().st_size / 1e6:.1f} MB in {time.perf_counter() - start:.2f} s")
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        page.goto(path.as_uri())
+        print(f"load {page.evaluate(LOADED):.0f} ms, selection {median(page.evaluate(SELECTIONS)):.0f} ms")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,103 @@
+"""What the page draws: the rows in tree order, the links between them, and the idle times to fold."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from statistics import median
+from typing import Any
+
+from lineage_otel.views.graph.rows import Node, Row, row_of
+from lineage_otel.views.session import RunView, Session, Step, ToolCall
+from lineage_otel.views.text import count, elapsed, harmless, local_time
+from lineage_otel.views.totals import totals_of
+
+_SHORTEST_GAP_MS = 1000
+_GAP_IN_MODEL_CALLS = 5
+"""A pause is folded when it is longer than this many typical model calls."""
+
+
+def graph_document(session: Session) -> dict[str, Any]:
+    levels = dict(_in_tree_order(session))
+    index = {node: position for position, node in enumerate(levels)}
+    rows = [row_of(node, level, session) for node, level in levels.items()]
+    return {
+        "session": harmless(session.id),
+        "summary": _summary(session),
+        "rows": rows,
+        "links": [
+            (index[node], index[cause], relation)
+            for node in levels
+            for cause, relation in _causes(node)
+            if cause is not None
+        ],
+        "gaps": _gaps(rows),
+    }
+
+
+def _in_tree_order(session: Session) -> Iterator[tuple[Node, int]]:
+    tops: list[Node] = []
+    for conversation in session.conversations:
+        tops += [*conversation.runs, *conversation.loose_calls]
+    stack = [(node, 0) for node in sorted(tops, key=_start)[::-1]]
+    while stack:
+        node, level = stack.pop()
+        yield node, level
+        stack += [(child, level + 1) for child in reversed(_children(node))]
+
+
+def _children(node: Node) -> list[Node]:
+    if isinstance(node, RunView):
+        children: list[Node] = [*node.steps, *node.loose_calls]
+        return sorted(children, key=_start)
+    return [*node.calls] if isinstance(node, Step) else [*node.subagents]
+
+
+def _start(node: Node) -> int:
+    if isinstance(node, ToolCall):
+        return node.tool.start if node.tool else 0
+    return node.start if isinstance(node, RunView) else node.record.start
+
+
+def _causes(node: Node) -> Iterator[tuple[Node | None, str]]:
+    """The span links, and two that the span tree implies: ``in_run`` and ``continues``."""
+    if isinstance(node, RunView):
+        yield node.spawner, "spawned_by"
+    elif isinstance(node, ToolCall):
+        yield (node.issuer, "issued_by") if node.issuer else (node.run, "in_run")
+    else:
+        record, session = node.record, node.run.session
+        for key in dict.fromkeys(answer.call_key for answer in record.answers):
+            yield session.calls_by_key.get(key or ""), "consumed"
+        if not any(link.span_id in session.steps for link in record.linked("parent")):
+            previous = session.steps.get(record.previous_span_id or "")
+            yield (previous, "continues") if previous and previous.run is node.run else (node.run, "in_run")
+        for link in record.links:
+            if link.relation in ("parent", "retry_of", "follows"):
+                yield session.steps.get(link.span_id), link.relation
+
+
+def _gaps(rows: list[Row]) -> list[tuple[float, float]]:
+    """The long stretches in which no model call and no tool was running."""
+    typical = median([row.end - row.start for row in rows if row.kind == "model"] or [0])
+    shortest = max(_SHORTEST_GAP_MS, _GAP_IN_MODEL_CALLS * typical)
+    busy = [(row.start, row.end) for row in rows if row.kind != "run"]
+    busy += [(time, time) for row in rows if row.kind == "run" for time in (row.start, row.end)]
+    gaps, reached = [], 0.0
+    for start, end in sorted(busy):
+        if start - reached > shortest:
+            gaps.append((reached, start))
+        reached = max(reached, end)
+    return gaps
+
+
+def _summary(session: Session) -> str:
+    totals = totals_of(session)
+    facts = [
+        local_time(session.start),
+        elapsed(session.end - session.start),
+        count(totals.runs, "run"),
+        count(totals.model_calls, "model call"),
+        count(totals.tool_calls, "tool call"),
+        f"{totals.input_tokens:,} → {totals.output_tokens:,} tokens",
+    ]
+    return " · ".join([*facts, "in progress"] if session.open else facts)

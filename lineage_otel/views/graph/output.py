@@ -1,0 +1,28 @@
+"""Writing the page, which holds prompts and results."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from contextlib import suppress
+
+
+def write_privately(path: str, text: str) -> None:
+    """Only the user can read the file, and a failure leaves what was there. Raises OSError."""
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise OSError(f"cannot write '{path}': it is not a regular file")
+    target = os.path.realpath(path)
+    try:
+        descriptor, draft = tempfile.mkstemp(prefix=".lineage-", dir=os.path.dirname(target))
+        try:
+            with open(descriptor, "wb") as file:
+                file.write(text.encode())
+                file.flush()
+                os.fsync(descriptor)
+            os.replace(draft, target)
+        except BaseException:
+            with suppress(OSError):
+                os.unlink(draft)
+            raise
+    except OSError as error:
+        raise OSError(f"cannot write '{path}': {error.strerror}") from error

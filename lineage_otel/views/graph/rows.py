@@ -1,0 +1,173 @@
+"""What the page says about a run, a model call and a tool call. Values become text here, not in the
+browser, which would round large integers."""
+
+from __future__ import annotations
+
+import re
+from typing import Any, Literal
+
+import msgspec
+
+from lineage_otel.jsonio import dumps
+from lineage_otel.messages import Usage
+from lineage_otel.records import Record
+from lineage_otel.views.nodes import failure_text
+from lineage_otel.views.session import RunView, Session, Step, ToolCall, duration, spawning_span_id
+from lineage_otel.views.text import arguments_preview, clip, elapsed, harmless, local_time, preview
+
+Node = RunView | Step | ToolCall
+Tone = Literal["bad", "policy", "odd", "plain"]
+
+_LABEL_WIDTH = 100
+_LAYOUT = re.compile(r"(\r?\n|\t)")
+_STATUS_TONES: dict[str, Tone] = {"error": "bad", "interrupted": "bad", "denied": "policy"}
+_WITHHELD = {"off": "not recorded", "redacted": "redacted", "cut": "cut to size"}
+
+
+class Row(msgspec.Struct):
+    kind: Literal["run", "model", "tool"]
+    level: int
+    start: float
+    """In milliseconds from the start of the session."""
+    end: float
+    title: str = ""
+    note: str = ""
+    tone: Tone = "plain"
+    badges: list[tuple[str, Tone]] = []
+    ids: list[str] = []
+    """What a search finds it by, besides its title."""
+    blocks: list[tuple[str, str]] = []
+    facts: list[tuple[str, str]] = []
+
+    def label(self, title: str, note: str) -> None:
+        self.title, self.note = clip(harmless(title), _LABEL_WIDTH), clip(note, _LABEL_WIDTH)
+
+    def badge(self, text: str, tone: Tone) -> None:
+        """The first one that is not plain also colours the bar."""
+        self.badges.append((text, tone))
+        if self.tone == "plain":
+            self.tone = tone
+
+    def block(self, heading: str, value: Any) -> None:
+        if value is not None:
+            text = value if isinstance(value, str) else msgspec.json.format(dumps(value))
+            pieces = _LAYOUT.split(text)
+            pieces[::2] = map(harmless, pieces[::2])
+            self.blocks.append((harmless(heading), "".join(pieces)))
+
+    def fact(self, name: str, value: object) -> None:
+        if value is not None and value != "":
+            self.facts.append((name, f"{value:,}" if isinstance(value, int) else harmless(str(value))))
+
+    def identity(self, name: str, value: str | None) -> None:
+        if value:
+            self.fact(name, value)
+            self.ids.append(value)
+
+
+def row_of(node: Node, level: int, session: Session) -> Row:
+    def new(kind: Literal["run", "model", "tool"], start: int, end: int) -> Row:
+        return Row(kind, level, (start - session.start) / 1e6, (max(start, end) - session.start) / 1e6)
+
+    record: Record | None
+    if isinstance(node, RunView):
+        row, record = new("run", node.start, node.end), node.record
+        _describe_run(row, node)
+    elif isinstance(node, Step):
+        row, record = new("model", node.record.start, node.record.end), node.record
+        _describe_step(row, node)
+    else:
+        record = node.tool
+        asked = max(node.issuer.record.start, node.issuer.record.end) if node.issuer else session.start
+        row = new("tool", record.start, record.end) if record else new("tool", asked, asked)
+        _describe_call(row, node)
+    if record is not None:
+        _describe_record(row, record)
+    return row
+
+
+def _describe_run(row: Row, run: RunView) -> None:
+    record, kind = run.record, "Subagent" if spawning_span_id(run) else "Run"
+    row.label(f"{kind} {record.agent}" if record and record.agent else kind, _preview(run.prompt))
+    row.block("Prompt", run.prompt)
+    row.block("Answer", run.answer)
+    if record is None:
+        row.badge("no record", "odd")
+    elif record.open:
+        row.badge("in progress", "odd")
+    elif record.end_reason == "process_died":
+        row.badge("process died", "bad")
+    elif record.error:
+        row.badge("failed", "bad")
+    row.fact("Ended by", record and record.end_reason and record.end_reason.replace("_", " "))
+    row.identity("Trace ID", run.trace_id)
+
+
+def _describe_step(row: Row, step: Step) -> None:
+    record, usage = step.record, step.record.usage or Usage()
+    said = (record.output and record.output.text) or None
+    note = _preview(failure_text(record.error) if record.error else said)
+    row.label(f"#{step.number} {record.response_model or record.model or record.provider}", note)
+    if record.error:
+        row.badge(f"HTTP {record.http_status}" if (record.http_status or 0) >= 400 else "failed", "bad")
+    elif record.open or record.incomplete:
+        row.badge("in progress" if record.open else "incomplete", "odd")
+    if record.linked("retry_of"):
+        row.badge("retry", "plain")
+    if record.method not in (None, "id"):
+        row.badge(f"by {record.method}", "plain")
+    row.block("Reasoning", (record.output and record.output.reasoning) or None)
+    row.block("Reply", said)
+    for answer in record.answers:
+        if answer.call_key not in step.run.session.calls_by_key:
+            message = step.result_message(answer)
+            heading = "Result from outside this session" if answer.call_key else "Unmatched result"
+            row.block(f"{heading}: {answer.id}", message.text if message else "")
+            row.ids.append(answer.id)
+    if any(answer.call_key is None for answer in record.answers):
+        row.badge("unmatched", "odd")
+    row.fact("Provider", record.provider)
+    row.fact("Input tokens", usage.input)
+    row.fact("Cached tokens", usage.cache_read)
+    row.fact("Output tokens", usage.output)
+    row.fact("Finish reason", record.finish_reason)
+    row.fact("Not read", record.unread)
+    row.fact("Source", record.source)
+
+
+def _describe_call(row: Row, call: ToolCall) -> None:
+    tool = call.tool
+    row.label(call.name, arguments_preview(call.arguments, _LABEL_WIDTH))
+    row.identity("Call ID", call.id)
+    row.identity("Call key", call.key)
+    if call.status != "ok":
+        row.badge(call.status, _STATUS_TONES.get(call.status, "odd"))
+    if tool and tool.rewritten_by:
+        row.badge("rewritten", "policy")
+        before = call.requested if tool.original_arguments is None else tool.original_arguments
+        row.block("Arguments from the model", before)
+        row.block(f"Arguments as rewritten by {', '.join(tool.rewritten_by)}", tool.arguments)
+    else:
+        row.block("Arguments", call.arguments)
+    if tool is None:
+        return
+    row.block("Result", tool.result)
+    row.block("Annotation", None if tool.annotation is None else msgspec.Raw(dumps(tool.annotation)))
+    for mark in tool.marks:
+        row.block(f"Mark {mark.name}", "" if mark.data is None else mark.data)
+    row.fact("Denied by" if tool.status == "denied" else "Answered by", tool.answered_by)
+    row.fact("Capture", tool.capture)
+    if tool.capture != "observed":
+        row.badge(tool.capture, "plain")
+
+
+def _describe_record(row: Row, record: Record) -> None:
+    row.block("Error", record.error and failure_text(record.error))
+    row.fact("Content", ", ".join(_WITHHELD[reason] for reason in record.withheld))
+    row.fact("Started", local_time(record.start))
+    row.fact("Duration", None if (took := duration(record)) is None else elapsed(took))
+    row.identity("Span ID", record.span_id)
+
+
+def _preview(text: str | None) -> str:
+    return preview(text) if text else ""
