@@ -38,7 +38,7 @@ _SOURCE_DIGEST = hashlib.sha256(COLLECTOR_MAIN.read_bytes()).hexdigest()[:8]
 _CACHED = {
     "collector": CACHE / f"collector-{COLLECTOR}-{_SOURCE_DIGEST}/bin/collector",
     "jaeger": CACHE / f"jaeger-{JAEGER_MODULE}/bin/jaeger",
-    "phoenix": CACHE / f"phoenix-{PHOENIX}/bin/phoenix",
+    "phoenix": CACHE / f"phoenix-{PHOENIX}/bin/python",
     "docker-compose": CACHE / f"docker-compose-{COMPOSE}/bin/docker-compose",
 }
 SERVERS = ("jaeger", "phoenix", "collector", "prometheus")
@@ -92,11 +92,10 @@ def _install_jaeger(target):
     _build(target, ["-tool", f"{package}@v{JAEGER_MODULE}"], package)
 
 
-def _install_phoenix(target):
+def _install_phoenix(python):
     # Phoenix does not import with a later SDK, nor with the old instrumentation that a resolver may pick.
     pins = [f"arize-phoenix=={PHOENIX}", "opentelemetry-instrumentation>=0.60b0", "opentelemetry-sdk<1.46"]
-    python = target.with_name("python")
-    _call(sys.executable, "-m", "venv", target.parents[1])
+    _call(sys.executable, "-m", "venv", python.parents[1])
     if uv := shutil.which("uv", path=Path(sys.executable).parent):
         with contextlib.suppress(ServiceError):  # It is faster than pip, but does not read pip's settings.
             return _call(uv, "pip", "install", "--python", python, *pins)
@@ -213,6 +212,17 @@ def jaeger(folder):
     return Service("jaeger", folder, arguments, env, url=f"http://{query}", **addresses)
 
 
+# Phoenix has no setting for its gRPC server's host, and would listen on every interface.
+_PHOENIX_ON_LOOPBACK = """
+from grpc.aio._server import Server
+from phoenix.server.main import main
+
+listen = Server.add_insecure_port
+Server.add_insecure_port = lambda self, address: listen(self, address.replace("[::]", "127.0.0.1"))
+main()
+"""
+
+
 def phoenix(folder):
     http, grpc = free_address(), free_address()
     env = {
@@ -225,7 +235,7 @@ def phoenix(folder):
     }
     url = f"http://{http}"
     addresses = {"url": url, "otlp": url, "otlp_grpc": f"http://{grpc}", "ready": f"{url}/healthz"}
-    return Service("phoenix", folder, ["serve"], env, **addresses)
+    return Service("phoenix", folder, ["-c", _PHOENIX_ON_LOOPBACK, "serve"], env, **addresses)
 
 
 def collector(folder, config, **variables):
@@ -241,9 +251,11 @@ def collector(folder, config, **variables):
 def local_collector(folder, jaeger=None, phoenix=None):
     """The local configuration. A viewer that is not given is left out of its pipeline."""
     viewers = {name: viewer for name, viewer in (("jaeger", jaeger), ("phoenix", phoenix)) if viewer}
-    endpoints = {f"{name.upper()}_ENDPOINT": viewer.otlp for name, viewer in viewers.items()}
-    exporters = ", ".join(["file", *(f"otlp_http/{name}" for name in viewers)])
-    return collector(folder, "local", TRACE_EXPORTERS=f"[{exporters}]", **endpoints)
+    variables = {f"{name.upper()}_ENDPOINT": viewer.otlp for name, viewer in viewers.items()}
+    if not (jaeger and phoenix):
+        exporters = ", ".join(["file", *(f"otlp_http/{name}" for name in viewers)])
+        variables["TRACE_EXPORTERS"] = f"[{exporters}]"
+    return collector(folder, "local", **variables)
 
 
 def prometheus(folder, collector):

@@ -179,6 +179,10 @@ def _add_outcome(attributes: Attributes, tool: Tool, style: SpanStyle, cutter: C
             "lineage.tool.answered_by": tool.answered_by,
         },
     )
+    if tool.rewritten_by or tool.answered_by:
+        # Phoenix shows this beside the arguments. Without it, such a call looks like any other.
+        intercepts = {"rewritten_by": tool.rewritten_by, "answered_by": tool.answered_by}
+        attributes[S.METADATA] = cutter.json({key: value for key, value in intercepts.items() if value})
     if tool.rewritten_by and tool.original_arguments is not None:
         attributes["lineage.tool.original_arguments"] = cutter.json(tool.original_arguments)
     if tool.annotation is not None:
