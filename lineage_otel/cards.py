@@ -60,6 +60,8 @@ class Issuer(Struct, tag="issuer", array_like=True):
     ok: bool = False
     paused: bool = False
     open: bool = False
+    prefilled: int = 0
+    """Where the request ends with the start of the reply, the gist of the two together."""
 
     def key(self, position: int) -> str:
         return call_key(self.span_id, position)
@@ -79,6 +81,7 @@ class Execution(Struct, tag="execution", array_like=True):
     end: int
     """0 while the tool runs."""
     observed: bool
+    failed: bool = False
 
 
 class Closed(Struct, tag="closed", array_like=True):

@@ -15,6 +15,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 from msgspec.structs import replace
 
 from lineage_otel import wire
+from lineage_otel.capture.client_headers import session_of
 from lineage_otel.cards import Entry
 from lineage_otel.correlate.correlator import Correlator, Flight
 from lineage_otel.correlate.origin import Origin
@@ -60,6 +61,7 @@ def begin_exchange(sink: Sink, outgoing: Outgoing, origin: Origin) -> Exchange |
     request = read_request(codec, path, outgoing.body, encoding=encoding, limit=sink.settings.max_body_bytes)
     if request is None:
         return None
+    origin.client_session_id = origin.client_session_id or session_of(outgoing.headers, only_ours=True)
     origin.host = url.hostname and clean_text(url.hostname)
     origin.port = url.port or (443 if url.scheme == "https" else 80)
     origin.provider = provider_name(origin.host, request.format)

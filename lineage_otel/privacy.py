@@ -27,7 +27,9 @@ _FLAGS = {
     "LLM_TOOLS": ("tools",),
 }
 _URL = re.compile(r"(\bhttps?://|\burl: )(?:[^/\s@]*@)?([^\s?#'\"]*)(?:[?#][^\s'\"]*)?")
-_KEY = re.compile(r"\b(?:sk-|AIza|gsk_|xai-|hf_|AKIA|ASIA|Bearer\s+)[\w*.~+/=-]{8,}")
+_KEY = re.compile(
+    r"\b(?:(?:sk-|AIza|gsk_|xai-|hf_|Bearer\s+)(?=\S*[\dA-Z*])[\w*.~+/=-]{16,}|A[KS]IA[A-Z\d]{16})"
+)
 _MAX_ERROR = 65_536
 
 

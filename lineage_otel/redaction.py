@@ -127,8 +127,19 @@ def _value(value: Any, *kinds: str) -> Any:
     return value
 
 
+def _parsed(text: str) -> Any:
+    try:
+        return jsonio.loads(text)
+    except ValueError:
+        return None
+
+
 def _each_string(value: Any, function: Callable[[str], Any]) -> Any:
     if isinstance(value, str):
+        if "\\" in value and value[:1] in '{["':  # JSON's escapes would hide a name from a redactor.
+            inner = _parsed(value)
+            if (redacted := _each_string(inner, function)) != inner:
+                value = jsonio.dumps(redacted)
         return function(value)
     if isinstance(value, dict):
         return {function(key): _each_string(item, function) for key, item in value.items()}

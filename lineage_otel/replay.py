@@ -9,6 +9,7 @@ from urllib.parse import unquote, urlsplit
 
 from lineage_otel import wire
 from lineage_otel.capture import har
+from lineage_otel.capture.client_headers import session_of
 from lineage_otel.capture.taps import Outgoing
 from lineage_otel.cards import Entry
 from lineage_otel.correlate.correlator import Correlator
@@ -76,6 +77,7 @@ class Replay:
         # Recorders differ in whether they keep a request compressed, and the reader has undone it.
         headers = {name: value for name, value in entry.request_headers.items() if name != "content-encoding"}
         origin = Origin(time=entry.start, source=f"{self._name}#{entry.index}")
+        origin.client_session_id = session_of(headers)
         return begin_exchange(self, Outgoing(entry.url, headers, entry.request_body), origin)
 
     def commit(self, entries: list[Entry]) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import tempfile
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, nullcontext, suppress
 from pathlib import Path
 
 import click
@@ -23,36 +23,43 @@ from lineage_otel.store.location import LAUNCH_TAGS
     type=click.Path(path_type=Path),
     help="When the command ends, write an ATIF trajectory here for each of its conversations.",
 )
+@click.option("--proxy", is_flag=True, help="Also trace programs that are not Python, through a gateway.")
 @click.argument("words", metavar="COMMAND...", nargs=-1, required=True, type=click.UNPROCESSED)
-def command(store: str | None, atif: Path | None, words: tuple[str, ...]) -> None:
+def command(store: str | None, atif: Path | None, proxy: bool, words: tuple[str, ...]) -> None:
     """Run an unmodified agent, traced.
 
     Everything after the first word of COMMAND belongs to the command. Its exit status becomes ours.
     """
     if store is not None:
         os.environ[STORE_VARIABLE] = store
-    if atif is None:
+    if atif is None and not proxy:
         launch(list(words))
     from lineage_otel.cli.supervision import end_like
 
-    end_like(_run_and_export(words, atif))
+    end_like(_supervised(words, atif, proxy))
 
 
-def _run_and_export(words: tuple[str, ...], directory: Path) -> int:
+def _supervised(words: tuple[str, ...], directory: Path | None, proxy: bool) -> int:
     from lineage_otel.cli.atif import prepare
+    from lineage_otel.cli.proxy import gateway_for
     from lineage_otel.cli.supervision import supervise
 
     check(words)
-    prepare(directory)
-    environment, tag = child_environment(), os.urandom(16).hex()
-    environment[LAUNCH_TAGS] = f"{environment.get(LAUNCH_TAGS, '')} {tag}".strip()
+    tag = os.urandom(16).hex()
     with ExitStack() as stack:
-        if environment[STORE_VARIABLE] == "off":
-            temporary = tempfile.TemporaryDirectory(prefix="lineage-otel-", ignore_cleanup_errors=True)
-            environment[STORE_VARIABLE] = stack.enter_context(temporary)
-        status = supervise(words, environment)
+        # In our own environment, which the gateway's recorder reads too.
+        if directory is not None:
+            prepare(directory)
+            os.environ[LAUNCH_TAGS] = f"{os.environ.get(LAUNCH_TAGS, '')} {tag}".strip()
+            if child_environment()[STORE_VARIABLE] == "off":
+                temporary = tempfile.TemporaryDirectory(prefix="lineage-otel-", ignore_cleanup_errors=True)
+                os.environ[STORE_VARIABLE] = stack.enter_context(temporary)
+        environment = child_environment()
+        with gateway_for(words[0], environment) if proxy else nullcontext():
+            status = supervise(words, environment)
         try:
-            _export(environment[STORE_VARIABLE], tag, directory)
+            if directory is not None:
+                _export(environment[STORE_VARIABLE], tag, directory)
         except click.ClickException as error:
             complain(error.format_message())
             return status or 1

@@ -8,7 +8,17 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from lineage_otel.cards import CROWD, CallCard, Entry, Issuer, content_key, index_key, tool_span_id
+from lineage_otel.cards import (
+    CROWD,
+    CallCard,
+    Card,
+    Entry,
+    Execution,
+    Issuer,
+    content_key,
+    index_key,
+    tool_span_id,
+)
 from lineage_otel.correlate.correlator import Correlator
 from lineage_otel.correlate.evidence import looks_random
 from lineage_otel.correlate.origin import Origin
@@ -119,7 +129,8 @@ class Claims:
             calls = [call for rank, call in ranked if rank == best]
             if len({call.issuer.run.span_id for call in calls}) > 1:
                 return None
-            for call in calls:  # Equal calls of one run are taken in order.
+            # Equal calls of one reply are taken in order. An earlier reply was broken off or thrown away.
+            for call in sorted(calls, key=lambda call: (-call.issuer.start, call.position)):
                 elsewhere = self._index.get(tool_span_id(call.issuer.key(call.position))) is not None
                 if self._runs.take(call.issuer, call.position) and (wanted.id or not elsewhere):
                     return call.issuer, call.position, not elsewhere
@@ -138,8 +149,9 @@ class Claims:
                 alike = call.name == wanted.name and call.arguments == wanted.arguments
                 if not (call.has_id(wanted.id) if wanted.id else alike):
                     continue
-                first = self._index.get(tool_span_id(issuer.key(position))) is None
-                if not first and not wanted.id:
+                earlier = self._index.get(tool_span_id(issuer.key(position)))
+                first = earlier is None
+                if not (first or wanted.id or (ours and self._is_retry(issuer, earlier))):
                     continue
                 if (
                     ours
@@ -158,6 +170,12 @@ class Claims:
                 return None
         self._runs.take(*found[0])
         return *found[0], best[1]
+
+    def _is_retry(self, issuer: Issuer, earlier: Card | None) -> bool:
+        """The call has failed, and the run has not moved on from it."""
+        run = self._runs.get(issuer.run.span_id)
+        is_latest = run is not None and run.last is not None and run.last.span_id == issuer.span_id
+        return is_latest and isinstance(earlier, Execution) and earlier.failed
 
     def _may_be_ours(self, issuer: Issuer, origin: Origin, near: Whereabouts) -> bool:
         return (
@@ -197,5 +215,13 @@ def _resemblance(waiting: Waiting, wanted: CallCard, arguments: Any) -> tuple[bo
         return same_id, False, False
     if call.arguments == wanted.arguments:
         return same_id, True, True
-    covered = isinstance(asked, dict) and isinstance(arguments, dict)
-    return same_id, False, covered and all(arguments.get(key) == value for key, value in asked.items())
+    return same_id, False, asked is not None and _covers(arguments, asked)
+
+
+def _covers(given: Any, asked: Any) -> bool:
+    """Whether a value is the model's, with perhaps defaults filled in."""
+    if isinstance(asked, dict) and isinstance(given, dict):
+        return all(_covers(given.get(key), value) for key, value in asked.items())
+    if isinstance(asked, list) and isinstance(given, list):
+        return len(asked) == len(given) and all(map(_covers, given, asked))
+    return bool(given == asked)

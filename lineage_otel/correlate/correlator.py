@@ -14,7 +14,7 @@ from lineage_otel.correlate.origin import Origin
 from lineage_otel.correlate.placement import Placement, Sampler, named_session
 from lineage_otel.correlate.runs import OpenRun, Runs, Waiting
 from lineage_otel.correlate.tool_records import inferred_tool, link_to, provider_tool, within
-from lineage_otel.correlate.transcript import Transcript, Transcripts, Turn, next_turn, root_after
+from lineage_otel.correlate.transcript import Transcript, Transcripts, Turn, joined, next_turn, root_after
 from lineage_otel.messages import Call, Message, ProviderCall, Reply, Request
 from lineage_otel.records import Answer, Interception, Link
 
@@ -33,6 +33,8 @@ class Flight:
     keys: list[int]
     """Not yet filed."""
     retried: bool
+    prefill: Message | None = None
+    """The request's last message, if the reply is to go on from it."""
     filed: set[int] = field(default_factory=set)
 
 
@@ -128,6 +130,8 @@ class Correlator:
         keys = [index_key("history", tail.trail)] if not request.unread else []
         keys += {index_key("after", before.span_id) for before in [*parents, previous] if before}
         flight = Flight(record, card, run, tail, keys, failed is not None)
+        if tail.role == "assistant" and tail.before is not None:
+            flight.prefill = transcript.messages(tail.position)[0]
         # A new run is stored with its first reply, but one that is taken over must say so at once.
         is_new = run.head.start == record.start
         return flight, [] if is_new and not entries else run.entries() + entries
@@ -230,6 +234,9 @@ class Correlator:
             paused=reply.paused,
             open=is_open,
         )
+        if flight.prefill and message and flight.tail.before is not None and not is_open:
+            card.prefilled = next_turn(flight.tail.before, joined(flight.prefill, message)).gist
+            flight.keys.append(index_key("history", flight.tail.before.trail))
         record.issued = [call.id or card.key(position) for position, call in enumerate(turn.calls)]
 
         keys, flight.keys = flight.keys, []

@@ -108,11 +108,11 @@ class Evidence:
         return not any(key in card.answers for card in self.successors(match.issuer))
 
     def choose(self, matches: Sequence[Match]) -> Verdict:
-        """The one best match. Among equals, a finished conversation or a dead process gives way."""
+        """The one best match. A finished conversation, failed attempt or dead process gives way."""
         if len(matches) > 1:
             top = max(match.rank for match in matches)
             matches = [match for match in matches if match.rank == top]
-        for preferred in (self.is_open, self._is_live):
+        for preferred in (self.is_open, _is_sound, self._is_live):
             if len(matches) > 1:
                 matches = [match for match in matches if preferred(match)] or matches
         return TIE if len(matches) > 1 else next(iter(matches), None)
@@ -139,14 +139,15 @@ class Evidence:
         """Who wrote a turn that has no calls."""
         before = turn.before
         assert before is not None
-        candidates = [c for c in self.find(index_key("history", before.trail)) if c.gist == turn.gist]
+        same_history = self.find(index_key("history", before.trail))
+        candidates = [card for card in same_history if turn.gist in (card.gist, card.prefilled)]
         for key in reply_keys(turn):
             if not candidates and len(self.find(key)) < CROWD:
                 candidates = self.find(key)
         matches = []
         for issuer in candidates:
             if (session := self.session_rank(issuer)) >= 0:
-                fit = _fit(issuer, before)
+                fit = _fit(issuer, before) or (Fit.APART_FROM_IDS if issuer in same_history else Fit.NONE)
                 rank = (session, issuer.opening == turn.opening, *self._likeness(issuer, turn, fit))
                 matches.append(Match(issuer, fit=fit, first=turn, rank=rank))
         return self.choose(matches)
@@ -280,6 +281,10 @@ class Evidence:
             matches = [match for match in matches if match.rank[0] >= 0]
         verdict = self.choose(matches)
         return TIE if isinstance(verdict, Match) and len(cards) >= CROWD and verdict.rank[0] < 1 else verdict
+
+
+def _is_sound(match: Match) -> bool:
+    return match.issuer.ok or match.issuer.open
 
 
 def reply_keys(turn: Turn) -> list[int]:

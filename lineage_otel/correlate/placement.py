@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import random
+import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -11,7 +12,7 @@ from lineage_otel.correlate.origin import Foreign, Origin
 from lineage_otel.correlate.runs import OpenRun, Runs, Waiting
 from lineage_otel.correlate.tool_records import link_to
 from lineage_otel.correlate.transcript import Transcript
-from lineage_otel.messages import Message, Request
+from lineage_otel.messages import Message, Request, Text
 from lineage_otel.records import Link, Run, SessionSource
 
 Sampler = Callable[[str, Foreign | None], bool]
@@ -20,6 +21,7 @@ Sampler = Callable[[str, Foreign | None], bool]
 _SOURCES: tuple[SessionSource, ...] = ("generated", "provider", "client", "app")
 _MIN_SUBAGENT_PROMPT = 12
 """A shorter prompt is found in unrelated arguments too easily."""
+_TAGGED = re.compile(r"<([\w-]+)>.*</\1>", re.DOTALL)
 _MAX_PROMPT = 32_768
 
 
@@ -55,7 +57,7 @@ class Placement:
         """A new run, and the links of its first interception."""
         request = transcript.request
         session_id, source = named_session(request, origin)
-        prompt = next((m.text for m in reversed(fresh) if m.role == "user" and m.text), None)
+        prompt = next((_typed(m) for m in reversed(fresh) if m.role == "user" and m.text), None)
         span_id = self.new_id()
         head = Run(
             trace_id="",
@@ -82,7 +84,9 @@ class Placement:
                 owner = self._runs.get(tool.run_id or "")
                 head.session_id, head.conversation_id = tool.session_id, tool.conversation_id
                 head.session_source = owner.head.session_source if owner else source
-        elif previous is None and (call := self._delegation(transcript, fresh, origin)):
+        elif call := (
+            self._spawner(previous.run) if previous else self._delegation(transcript, fresh, origin)
+        ):
             call.spawned = True
             outer = call.issuer.run
             _inherit(head, outer, None)
@@ -97,9 +101,18 @@ class Placement:
             links.append(Link("spawned_by", head.trace_id, head.parent_span_id, sampled=head.sampled))
         return self._runs.start(head, prompt and prompt[:_MAX_PROMPT], origin.scope), links
 
+    def _spawner(self, run: Run) -> Waiting | None:
+        """The call that an inferred subagent ran under, if it still waits."""
+        calls = (
+            item for outer in self._runs.all() for item in list(outer.waiting.items()) if item[1].spawned
+        )
+        found = (call for key, call in calls if tool_span_id(key) == run.parent_span_id)
+        return next(found, None) if run.spawned == "inferred" else None
+
     def _delegation(self, transcript: Transcript, fresh: list[Message], origin: Origin) -> Waiting | None:
         """The one waiting call whose arguments hold a new conversation's prompt."""
-        prompts = [m.text.strip() for m in fresh if m.role == "user"]
+        # Coding agents put reminders ahead of the prompt, in the same message.
+        prompts = [p.text.strip() for m in fresh if m.role == "user" for p in m.parts if type(p) is Text]
         if not prompts or len(prompt := prompts[-1]) < _MIN_SUBAGENT_PROMPT:
             return None
         session_id, source = named_session(transcript.request, origin)
@@ -123,6 +136,12 @@ class Placement:
         if same_agent:
             return call if not origin.caller and text.strip() == prompt else None
         return call if 2 * len(prompt) >= len(text) else None
+
+
+def _typed(message: Message) -> str:
+    """A prompt without the tagged blocks that coding agents put around it."""
+    texts = [part.text for part in message.parts if type(part) is Text]
+    return "\n".join([text for text in texts if not _TAGGED.fullmatch(text.strip())] or texts)
 
 
 def _session(earlier: Run, session_id: str | None, source: SessionSource) -> tuple[str, SessionSource]:

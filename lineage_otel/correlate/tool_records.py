@@ -30,10 +30,11 @@ def within(run: Run | Tool) -> dict[str, Any]:
 def tool_entry(tool: Tool, process: str) -> Entry:
     if tool.call_key is None:
         return Entry(tool)
-    observed = tool.capture == "observed"
-    return Entry(
-        tool, Execution(tool.span_id, tool.trace_id, tool.sampled, process, tool.start, tool.end, observed)
+    observed, failed = tool.capture == "observed", tool.error is not None
+    card = Execution(
+        tool.span_id, tool.trace_id, tool.sampled, process, tool.start, tool.end, observed, failed
     )
+    return Entry(tool, card)
 
 
 def inferred_tool(

@@ -19,7 +19,7 @@ from msgspec import Raw, Struct
 from xxhash import xxh3_64_intdigest as xxh
 
 from lineage_otel.cards import CallCard, Issuer
-from lineage_otel.messages import Call, Media, Message, Native, Part, Request, Text
+from lineage_otel.messages import Call, Media, Message, Native, Request, Text
 
 _PRIME = 2**61 - 1
 _FACTOR = 0x1F3D5B79A4C6E821
@@ -133,11 +133,12 @@ def _normal(value: Any) -> Any:
     return int(value) if type(value) is float and value.is_integer() else value
 
 
-def _joined(earlier: list[Part], later: list[Part]) -> list[Part]:
-    """Some clients echo each chunk of a streamed text as an item of its own."""
-    if earlier and later and type(last := earlier[-1]) is Text and type(first := later[0]) is Text:
-        return [*earlier[:-1], Text(last.text + first.text), *later[1:]]
-    return earlier + later
+def joined(earlier: Message, later: Message) -> Message:
+    """Two assistant messages as one. Some clients echo each chunk of a streamed text by itself."""
+    one, other = earlier.parts, later.parts
+    if one and other and type(last := one[-1]) is Text and type(first := other[0]) is Text:
+        return Message("assistant", [*one[:-1], Text(last.text + first.text), *other[1:]])
+    return Message("assistant", one + other)
 
 
 def _fold(chain: int, digest: int) -> int:
@@ -188,7 +189,7 @@ class Transcript:
             for message in self._decoded[index]:
                 if message.role == "assistant" and found and found[-1][0].role == "assistant":
                     earlier, first, _ = found[-1]
-                    found[-1] = (Message("assistant", _joined(earlier.parts, message.parts)), first, index)
+                    found[-1] = (joined(earlier, message), first, index)
                 else:
                     found.append((message, index, index))
         return found

@@ -92,7 +92,7 @@ class RedisLink:
             "socket_timeout": timeout,
             "socket_connect_timeout": timeout,
         }
-        connection = self._pool.connection_class(**options)
+        connection = self._pool.connection_class(**options | {"decode_responses": False})
         connection.connect()
         return connection
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import functools
 import inspect
+import re
+import weakref
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar, cast, overload
 
@@ -13,10 +15,11 @@ from lineage_otel.tools import intercepts
 from lineage_otel.tools.chain import arun_tool, run_tool
 from lineage_otel.tools.contract import ToolResult
 from lineage_otel.tools.execution import Execution, Invocation
-from lineage_otel.tools.signatures import BoundCall
+from lineage_otel.tools.signatures import BoundCall, Habit
 from lineage_otel.waiting import in_asyncio
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+_TOOL_NAME = "_lineage_otel_tool_name"
 
 
 @overload
@@ -34,22 +37,26 @@ def tool(function: Function | None = None, /, *, name: str | None = None) -> Any
         raise TypeError("@tool takes a function; to name the tool, write @tool(name=...)")
     signature = inspect.signature(function)
     tool_name = name or getattr(function, "__name__", type(function).__name__)
+    # Whether the caller expects a ToolResult, for when an intercept answers in the function's place.
+    habit = Habit(bool(re.search(r"\bToolResult\b", str(signature.return_annotation))))
+    hides_coroutine = inspect.iscoroutinefunction(inspect.unwrap(function))
 
-    if inspect.iscoroutinefunction(function):
+    async def async_traced(*args: Any, **kwargs: Any) -> Any:
+        call = BoundCall(function, signature, args, kwargs, habit)
+        return call.unwrap(
+            await arun_tool(Invocation(tool_name, call.arguments, hook="decorator"), call.arun)
+        )
 
-        async def traced(*args: Any, **kwargs: Any) -> Any:
-            call = BoundCall(function, signature, args, kwargs)
-            return call.unwrap(
-                await arun_tool(Invocation(tool_name, call.arguments, hook="decorator"), call.arun)
-            )
+    def traced(*args: Any, **kwargs: Any) -> Any:
+        if hides_coroutine and in_asyncio():  # A plain decorator is between us and an async function.
+            return async_traced(*args, **kwargs)
+        call = BoundCall(function, signature, args, kwargs, habit)
+        return call.unwrap(run_tool(Invocation(tool_name, call.arguments, hook="decorator"), call.run))
 
-    else:
-
-        def traced(*args: Any, **kwargs: Any) -> Any:  # type: ignore[misc]
-            call = BoundCall(function, signature, args, kwargs)
-            return call.unwrap(run_tool(Invocation(tool_name, call.arguments, hook="decorator"), call.run))
-
-    return cast(Function, functools.wraps(function)(traced))
+    is_async = inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
+    wrapper = functools.wraps(function)(async_traced if is_async else traced)
+    setattr(wrapper, _TOOL_NAME, tool_name)
+    return cast(Function, wrapper)
 
 
 def execute_tool(
@@ -58,7 +65,7 @@ def execute_tool(
     """Call ``fn(**arguments)`` as a traced tool, through the intercepts. Its exceptions pass through."""
     if inspect.iscoroutinefunction(fn):
         raise TypeError(f"the tool {name!r} is async: use aexecute_tool")
-    return run_tool(_invocation(name, arguments, tool_call_id, "managed"), lambda given: fn(**given))
+    return run_tool(_managed(name, arguments, tool_call_id, fn), lambda given: fn(**given))
 
 
 async def aexecute_tool(
@@ -70,7 +77,13 @@ async def aexecute_tool(
         value = fn(**given)
         return await value if inspect.isawaitable(value) else value
 
-    return await arun_tool(_invocation(name, arguments, tool_call_id, "managed"), call)
+    return await arun_tool(_managed(name, arguments, tool_call_id, fn), call)
+
+
+def _managed(name: str, arguments: Mapping[str, Any], call_id: str | None, fn: object) -> Invocation:
+    invocation = _invocation(name, arguments, call_id, "managed")
+    invocation.aliases = (getattr(fn, _TOOL_NAME, name),)
+    return invocation
 
 
 def _invocation(name: str, arguments: Mapping[str, Any] | None, call_id: str | None, hook: str) -> Invocation:
@@ -90,6 +103,7 @@ class ToolHandle:
 
     def __init__(self, execution: Execution) -> None:
         self._execution = execution
+        weakref.finalize(self, execution.abandon).atexit = False
         self._wait()
 
     @property

@@ -6,6 +6,7 @@ Nothing in this module is contained: an intercept that fails must fail the call.
 from __future__ import annotations
 
 import functools
+import re
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -52,12 +53,30 @@ def _owner(invocation: Invocation) -> Execution | None:
     outer = ambient.current_execution()
     if outer is None or invocation.hook in outer.hooks:
         return None
-    if invocation.name != outer.invocation.name and invocation.name not in outer.invocation.aliases:
+    name, outer_name = invocation.name, outer.invocation.name
+    if name != outer_name and name not in outer.invocation.aliases:
+        # Frameworks put the server's name in front of an MCP tool's.
+        prefixed = invocation.hook == "mcp" and re.fullmatch(rf".+[\W_]{re.escape(name)}", outer_name)
+        if not (prefixed and same(plain(invocation.arguments), plain(outer.given))):
+            return None
+    if _conflict(outer.given, invocation.arguments):
         return None
     if invocation.call_id and outer.call_id and invocation.call_id != outer.call_id:
         return None
     outer.hooks.add(invocation.hook)
     return outer
+
+
+def _conflict(outer: Any, inner: Any) -> bool:
+    """Whether these are two calls, allowing for a framework's defaults, conversions and injections."""
+    if type(outer) is not type(inner):
+        return False
+    if isinstance(outer, dict):
+        renamed = outer.keys() - inner.keys() and inner.keys() - outer.keys()
+        return bool(renamed) or any(_conflict(outer[key], inner[key]) for key in outer.keys() & inner.keys())
+    if isinstance(outer, list):
+        return len(outer) != len(inner) or any(map(_conflict, outer, inner))
+    return isinstance(outer, (str, int, float)) and bool(outer != inner)
 
 
 def _as_inner(owner: Execution, invocation: Invocation, value: Any) -> ToolResult:
@@ -145,8 +164,10 @@ class _Chain:
         self.ran, execution.annotation, execution.hooks = True, None, {execution.invocation.hook}
         execution.inner_failure = None
         if not version.changed_by or _equal(version, self.first):
-            return self.first.arguments
-        execution.rewritten(version.as_json, version.changed_by)
+            version = self.first
+        else:
+            execution.rewritten(version.as_json, version.changed_by)
+        execution.given = version.arguments
         return version.arguments
 
 

@@ -65,6 +65,8 @@ class Execution:
         self.call_id = invocation.call_id or None
         self.arguments = plain(invocation.arguments)
         """As JSON, taken before any intercept or the tool could change them."""
+        self.given = invocation.arguments
+        """Those that the tool is running with."""
         self.annotation: Any = None
         self.hooks = {invocation.hook}
         self.inner_failure: Failure | None = None
@@ -159,10 +161,15 @@ class Execution:
                 record.status = "interrupted"
         self._end()
 
+    def abandon(self) -> None:
+        """For a finalizer."""
+        if self._claim is not None and self._recorder is not None and not self.ended:
+            self._recorder.later(self.interrupt)
+
     def interrupt(self) -> None:
         if self.record is not None and not self.ended:
             self.record.status = "interrupted"
-            self.record.error = Failure("interrupted", "The tool had not ended when tracing did.")
+            self.record.error = Failure("interrupted", "The tool was never ended.")
             self._record_end()
 
     def _end(self) -> None:

@@ -3,11 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from inspect import Parameter, Signature
 from typing import Any
 
 from lineage_otel import ambient
 from lineage_otel.tools.contract import ToolResult
+
+
+@dataclass(slots=True)
+class Habit:
+    """What a function was last seen to return."""
+
+    gives_tool_result: bool
 
 
 class BoundCall:
@@ -17,6 +25,7 @@ class BoundCall:
         signature: Signature,
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
+        habit: Habit,
     ) -> None:
         self._function, self._parameters, self._args, self._kwargs = (
             function,
@@ -25,7 +34,8 @@ class BoundCall:
             kwargs,
         )
         self._receiver: dict[str, Any] = {}
-        self._gave_tool_result = False
+        self._habit = habit
+        self._gave_tool_result = habit.gives_tool_result
         try:
             bound = signature.bind(*args, **kwargs).arguments
         except TypeError:  # The function will say so itself, and that is recorded as its failure.
@@ -56,7 +66,8 @@ class BoundCall:
         # Under another hook the caller is a framework, which would pass the annotation on to the model.
         execution = ambient.current_execution()
         ours = execution is None or execution.invocation.arguments is self.arguments
-        self._gave_tool_result = ours and isinstance(value, ToolResult)
+        self._habit.gives_tool_result = isinstance(value, ToolResult)
+        self._gave_tool_result = ours and self._habit.gives_tool_result
         return value
 
     def _call(self, arguments: dict[str, Any]) -> Any:

@@ -25,15 +25,24 @@ def _unknown(value: Any) -> Any:
     return str(value) if has_text else f"<{type(value).__qualname__}>"
 
 
-_encode = msgspec.json.Encoder(enc_hook=_unknown).encode
+def _as_media(value: bytes | bytearray) -> dict[str, str]:
+    """In a shape that spans know to cut down to a size and a digest."""
+    return {"mime_type": "application/octet-stream", "data": base64.b64encode(value).decode()}
+
+
+_to_text = json.JSONEncoder(default=_as_media, check_circular=False).encode
+
+
+def _encode(value: Any) -> str:
+    return _to_text(
+        msgspec.to_builtins(value, builtin_types=(bytes, bytearray), str_keys=True, enc_hook=_unknown)
+    )
 
 
 def plain(value: Any, depth: int = 0) -> Any:
     """A JSON value that is as close as we can get. It never raises, and consumes no iterator."""
     if isinstance(value, str):
         return jsonio.clean_text(str.__str__(value))
-    if isinstance(value, (bytes, bytearray)):
-        return {"mime_type": "application/octet-stream", "data": base64.b64encode(value).decode()}
     try:
         return jsonio.loads(_encode(value))
     except Exception:  # The app's own ``__str__`` or serializer can raise anything.

@@ -149,3 +149,24 @@ def test_a_prompt_in_two_calls_or_the_agent_s_own_is_no_subagent(tap):
     tap.send([user("Search for penguins")], asks(call("c", "search", query="Search for penguins")))
     for prompt in (task, "Search for penguins"):
         assert tap.send([user(prompt)], DONE).linked("spawned_by") == []
+
+
+def test_a_prefilled_reply_is_known_in_its_echo(tap):
+    first = tap.send([HI, says("It is")], says(" cold."))
+    second = tap.send([HI, says("It is cold."), user("And Rome?")], DONE)
+    assert (second.previous_span_id, second.session_id, second.edited) == (
+        first.span_id,
+        first.session_id,
+        False,
+    )
+
+
+def test_an_inferred_subagent_stays_under_its_call_for_later_turns(tap):
+    task = "Find the weather in Oslo"
+    tap.send([HI], asks(call("a", "delegate", task=task)))
+    prompt = user([{"type": "text", "text": text} for text in ("<reminder>Be brief</reminder>", task)])
+    turns = [tap.send([prompt], says("Cold")), tap.send([prompt, says("Cold"), user("Sure?")], says("Yes"))]
+    runs = {run.span_id: run for run in tap.runs}
+    [tool] = tap.tools
+    assert [runs[turn.run_id].parent_span_id for turn in turns] == [tool.span_id] * 2
+    assert runs[turns[0].run_id].prompt == task

@@ -156,3 +156,9 @@ def test_hidden_images_keep_only_their_type(provider, traced, store_folder, monk
     assert traced.finish().interceptions[0]["llm.input_messages.0.message.content"] == "[image/png]"
     with Reader(str(store_folder)) as reader:
         assert "TUFSSy" not in repr(reader.records("s"))
+
+
+def test_a_redactor_sees_through_the_escapes_of_json_text(traced, redactor):
+    redactor(lambda text: text.replace("José", "X"))
+    lineage_otel.execute_tool("t", {}, lambda: json.dumps({"name": "José"}))
+    assert traced.spans()[0]["output.value"] == '{"name":"X"}'

@@ -256,8 +256,27 @@ def test_a_def_intercept_does_not_block_the_event_loop_or_outlive_a_cancellation
 
 def test_a_missing_hook_warns_and_with_intercepts_is_an_error(monkeypatch, caplog):
     monkeypatch.setitem(sys.modules, "some_framework", types.ModuleType("some_framework"))
-    monkeypatch.setattr(capture, "FRAMEWORKS", {"some_framework": next(iter(capture.FRAMEWORKS.values()))})
+    monkeypatch.setattr(capture, "FRAMEWORKS", {"some_framework": "langchain"})
     lineage_otel.instrument()
     assert "some_framework cannot be hooked" in caplog.text
     with pytest.raises(lineage_otel.HookError, match="some_framework"):
         lineage_otel.add_intercept("deny", deny)
+
+
+@pytest.mark.parametrize("outer", [{"paths": ["protected"]}, {"path": "harmless"}])
+def test_an_inner_call_of_the_same_name_with_other_arguments_is_intercepted(outer):
+    def protect(context, call_next):
+        return deny(context, call_next) if context.arguments.get("path") == "protected" else call_next()
+
+    delete = lineage_otel.tool(name="delete")(lambda path: pytest.fail("it ran"))
+    with intercepting("protect", protect), pytest.raises(ToolDenied):
+        lineage_otel.execute_tool("delete", outer, lambda **_: delete("protected"))
+
+
+def test_an_intercepts_answer_has_the_type_that_the_tool_returns():
+    @lineage_otel.tool
+    def lookup() -> ToolResult:
+        return ToolResult("fresh")
+
+    with intercepting("cache", lambda context, call_next: ToolResult("cached")):
+        assert (lookup(), lineage_otel.tool(lambda: "fresh")()) == (ToolResult("cached"), "cached")

@@ -1,6 +1,8 @@
 """Decorated, managed and manual tools: their results, annotations and calls."""
 
 import asyncio
+import dataclasses
+import functools
 import inspect
 import json
 import threading
@@ -239,3 +241,76 @@ def test_session_decorates_an_async_function(provider, traced):
 
     asyncio.run(handle())
     assert {span["session.id"] for span in traced.spans()} == {"ticket-42"}
+
+
+@pytest.mark.parametrize("ids", [("call_1", "call_2"), ("call_0", "call_0")])
+@pytest.mark.parametrize("observed", [False, True])
+def test_after_a_broken_stream_the_call_is_the_retrys(provider, traced, ids, observed):
+    first, second = (Turn(calls=[Call("weather", {"city": "Oslo"}, call_id)], pieces=1) for call_id in ids)
+    first.cut_after = 3
+    provider.script = [first, second, Turn("Done")]
+    agent = ChatAgent(stream=True, tool=lambda *call: decorated(*call, str) if observed else "")
+    with pytest.raises(Exception, match=r"peer closed|Connection"):
+        agent.run()
+    agent.history.pop()
+    agent.run()
+    spans = traced.finish()
+    (broken, retry, last), [tool] = spans.interceptions, spans.tools
+    assert broken["lineage.issued_tool_call_ids"] == [ids[0]]
+    assert tool.linked("issued_by") == last.linked("parent") == [retry.span_id]
+
+
+def test_a_failed_tool_that_is_tried_again_keeps_its_call(provider, traced):
+    @dataclasses.dataclass
+    class Place:
+        city: str
+        country: str = "Norway"
+
+    provider.script = [Turn(calls=[Call("weather", {"at": {"city": "Oslo"}}, "call_x")]), Turn("Done")]
+
+    def tool(name, arguments):
+        with pytest.raises(ZeroDivisionError):
+            decorated(name, {"at": Place(**arguments["at"])}, lambda: 1 / 0)
+        return decorated(name, arguments, lambda: "fine")
+
+    ChatAgent(tool=tool).run()
+    spans = traced.spans()
+    assert [(t["lineage.tool_call_id"], t.status) for t in spans.tools] == [
+        ("call_x", "error"),
+        ("call_x", "ok"),
+    ]
+    assert spans.interceptions[1].linked("consumed") == [spans.tools[1].span_id]
+
+
+def test_a_decorated_function_under_another_name_is_one_execution(traced):
+    @lineage_otel.tool
+    def get_weather():
+        lineage_otel.annotate("note")
+        return {"image": b"\xff" * 99}
+
+    assert lineage_otel.execute_tool("weather", {}, get_weather).annotation == "note"
+    [span] = traced.spans()
+    assert "99 bytes, sha256:" in span["output.value"]
+
+
+def test_an_async_function_behind_a_plain_decorator(traced):
+    async def fetch():
+        return "page"
+
+    tool = lineage_otel.tool(functools.wraps(fetch)(lambda: fetch()))
+
+    async def main():
+        return await tool()
+
+    assert (asyncio.run(main()), traced.spans()[0]["output.value"]) == ("page", "page")
+
+
+def test_a_dropped_handle_ends_its_tool(traced):
+    lineage_otel.start_tool("dropped")
+    assert [span["lineage.tool.status"] for span in traced.spans()] == ["interrupted"]
+
+
+def test_an_error_loses_keys_and_no_other_word(traced):
+    words = "hf_hub_download_file() wants Bearer authentication in ASIA-PACIFIC-1, not "
+    lineage_otel.start_tool("t").fail(f"{words}sk-proj-Ab3dEf6hIj9kLm2nOp")
+    assert traced.spans()[0].status_message == f"{words}__REDACTED__"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import os
 from collections.abc import Awaitable, Callable, Mapping
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
@@ -23,6 +24,7 @@ class Outgoing(NamedTuple):
     headers: Mapping[str, str]
     """Looked up by lower-case name."""
     body: bytes
+    add_header: Callable[[str, str], None] | None = None
 
 
 _outer: ContextVar[Exchange | None] = ContextVar("lineage_otel.exchange", default=None)
@@ -48,8 +50,18 @@ def peek(body: object, start: int | None = None) -> bytes | None:
 def _begin(describe: Callable[[], Outgoing | None]) -> Exchange | None:
     with contained("reading a request"):
         if (outgoing := describe()) is not None and (recorder := runtime.recorder()) is not None:
-            return recorder.begin(outgoing)
+            return _claimed(outgoing, recorder.begin(outgoing))
     return None
+
+
+def _claimed(outgoing: Outgoing, exchange: Exchange | None) -> Exchange | None:
+    """A request on its way to our own gateway says that it is recorded already. No other is changed."""
+    from lineage_otel.capture.client_headers import GATEWAY_VARIABLE, RECORDED
+
+    gateway = os.environ.get(GATEWAY_VARIABLE)
+    if gateway and exchange and outgoing.add_header and outgoing.url.startswith(f"{gateway.rstrip('/')}/"):
+        outgoing.add_header(RECORDED, "1")
+    return exchange
 
 
 class _Sending:
@@ -92,7 +104,7 @@ async def asend(
     exchange = None
     with contained("reading a request"):
         if (outgoing := describe()) is not None and (recorder := runtime.recorder()) is not None:
-            exchange = await recorder.abegin(outgoing)
+            exchange = _claimed(outgoing, await recorder.abegin(outgoing))
     if exchange is None:
         return await call()
     with _Sending(exchange):

@@ -58,7 +58,7 @@ def _describe(request: Any) -> Outgoing | None:
     headers = request.headers.copy()
     if request.compress:  # That is done later, as the body is written.
         headers.popall("content-encoding", None)
-    return Outgoing(str(request.url), headers, body)
+    return Outgoing(str(request.url), headers, body, request.headers.__setitem__)
 
 
 def _watch(reader_type: Any, decompresses: bool, response: Any, exchange: Exchange) -> None:

@@ -48,7 +48,9 @@ def install(httpx: ModuleType) -> None:
 def _describe(request: Any) -> Outgoing | None:
     # A redirected request has only the stream. Any other stream can be read once, and is the app's.
     body = getattr(request, "_content", None) or getattr(request.stream, "_stream", None)
-    return Outgoing(str(request.url), request.headers, body) if isinstance(body, bytes) else None
+    if not isinstance(body, bytes):
+        return None
+    return Outgoing(str(request.url), request.headers, body, request.headers.__setitem__)
 
 
 def _watch(stream_type: Any, response: Any, exchange: Exchange) -> None:

@@ -32,7 +32,9 @@ def install(urllib3: ModuleType) -> None:
             path = unquote(str(given.get("url")).partition("?")[0])
             if not is_candidate(given.get("method", ""), path):
                 return original(pool, *args, **kwargs)
-            return send(lambda: _describe(pool, given), lambda: original(pool, *args, **kwargs), _watch)
+            return send(
+                lambda: _describe(pool, given, kwargs), lambda: original(pool, *args, **kwargs), _watch
+            )
 
         return traced
 
@@ -48,7 +50,7 @@ def install(urllib3: ModuleType) -> None:
     patch(urllib3.HTTPResponse, "close", wrap_close)
 
 
-def _describe(pool: Any, given: dict[str, Any]) -> Outgoing | None:
+def _describe(pool: Any, given: dict[str, Any], kwargs: dict[str, Any]) -> Outgoing | None:
     if (body := peek(given.get("body"))) is None:
         return None
     url = given["url"]
@@ -56,7 +58,14 @@ def _describe(pool: Any, given: dict[str, Any]) -> Outgoing | None:
         host = f"[{pool.host}]" if ":" in pool.host else pool.host
         url = f"{pool.scheme}://{host}:{pool.port or ''}{url}"
     headers = given.get("headers") or {}
-    return Outgoing(url, {_text(name).lower(): _text(value) for name, value in headers.items()}, body)
+
+    def add_header(name: str, value: str) -> None:
+        if "headers" in kwargs:
+            kwargs["headers"] = {**headers, name: value}
+
+    return Outgoing(
+        url, {_text(name).lower(): _text(value) for name, value in headers.items()}, body, add_header
+    )
 
 
 def _text(value: object) -> str:

@@ -1,0 +1,121 @@
+"""``lineage-otel proxy``, and the gateway of ``run --proxy``."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import threading
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import click
+
+from lineage_otel.capture.client_headers import GATEWAY_VARIABLE
+from lineage_otel.cli.options import settings_for, store_option
+from lineage_otel.cli.terminal import say
+from lineage_otel.gateway.config import (
+    GRACE_SECONDS,
+    MAX_REQUEST_BYTES,
+    PROVIDERS,
+    TOKEN_VARIABLE,
+    Config,
+    GatewayError,
+    parse_upstreams,
+    usual_upstreams,
+)
+
+if TYPE_CHECKING:
+    from lineage_otel.gateway.server import Gateway
+
+
+@click.command("proxy")
+@store_option
+@click.option(
+    "--upstream",
+    "pairs",
+    metavar="NAME=URL",
+    multiple=True,
+    help="Serve this base URL under /NAME. Without any: openai, anthropic and gemini.",
+)
+@click.option(
+    "--host", default="127.0.0.1", show_default=True, help=f"Off loopback it needs {TOKEN_VARIABLE}."
+)
+@click.option(
+    "--port", default=8787, show_default=True, type=click.IntRange(0, 65535), help="0 takes a free one."
+)
+@click.option(
+    "--grace",
+    default=GRACE_SECONDS,
+    show_default=True,
+    type=click.FloatRange(0),
+    metavar="SECONDS",
+    help="How long open streams may go on at shutdown.",
+)
+@click.option(
+    "--max-request-bytes",
+    default=MAX_REQUEST_BYTES,
+    show_default=True,
+    type=click.IntRange(1),
+    help="A larger request gets a 413.",
+)
+def command(
+    store: str | None, pairs: tuple[str, ...], host: str, port: int, grace: float, max_request_bytes: int
+) -> None:
+    """Run the gateway, which traces the model calls of agents in any language."""
+    settings_for(store)
+    stop = threading.Event()
+    os.environ.setdefault("OTEL_SERVICE_NAME", _service_name("lineage-otel-gateway"))
+    with _explained():
+        upstreams = parse_upstreams(pairs) or usual_upstreams({})
+        token = os.environ.get(TOKEN_VARIABLE, "").strip() or None
+        with _gateway(Config(upstreams, host, port, token, max_request_bytes, grace), store) as gateway:
+            for number in (signal.SIGINT, signal.SIGTERM):
+                signal.signal(number, lambda *_: gateway.hurry() if stop.is_set() else stop.set())
+            say(f"Listening on {gateway.url}")
+            for name, url in upstreams.items():
+                say(f"  /{name} -> {url}")
+            while not stop.wait(0.5):
+                pass
+
+
+@contextlib.contextmanager
+def gateway_for(program: str, environment: dict[str, str]) -> Iterator[None]:
+    """Serve a child for as long as the block lasts, and point its environment at us."""
+    settings_for(None)
+    with _explained():
+        upstreams = usual_upstreams(environment)
+        os.environ.setdefault("OTEL_SERVICE_NAME", _service_name(os.path.basename(program)))
+        with _gateway(Config(upstreams, grace_seconds=1), None) as gateway:
+            environment[GATEWAY_VARIABLE] = gateway.url
+            environment.update(
+                {provider.variable: f"{gateway.url}/{name}" for name, provider in PROVIDERS.items()}
+            )
+            if any(name.lower() in ("http_proxy", "https_proxy", "all_proxy") for name in environment):
+                exempt = environment.get("no_proxy") or environment.get("NO_PROXY")
+                for name in ("no_proxy", "NO_PROXY") if exempt != "*" else ():
+                    environment[name] = ",".join(filter(None, (exempt, "127.0.0.1")))
+            yield
+
+
+def _service_name(default: str) -> str:
+    """Empty where the resource's attributes name the service."""
+    return "" if "service.name=" in os.environ.get("OTEL_RESOURCE_ATTRIBUTES", "") else default
+
+
+def _gateway(config: Config, store: str | None) -> Gateway:
+    try:
+        from lineage_otel.gateway.server import Gateway
+    except ModuleNotFoundError as error:
+        raise GatewayError(
+            f"the gateway needs {error.name}: install lineage-otel with the extra 'gateway'"
+        ) from None
+    return Gateway(config, store=store)
+
+
+@contextlib.contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except GatewayError as error:
+        raise click.ClickException(str(error)) from error

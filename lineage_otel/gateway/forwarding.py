@@ -1,0 +1,205 @@
+"""One request to its upstream and the reply back, unchanged, with a copy of both for the recorder."""
+
+from __future__ import annotations
+
+import os
+import time
+import urllib.request
+from collections.abc import AsyncIterator
+
+import aiohttp
+from aiohttp import web
+from multidict import CIMultiDict, MultiMapping
+from yarl import URL
+
+from lineage_otel import wire
+from lineage_otel.capture import client_headers
+from lineage_otel.capture.taps import Outgoing
+from lineage_otel.correlate.origin import Origin
+from lineage_otel.exchange import Exchange
+from lineage_otel.gateway.config import is_loopback
+from lineage_otel.gateway.errors import refusal
+from lineage_otel.guard import contained
+from lineage_otel.messages import Failure
+from lineage_otel.recorder import Recorder
+
+_HOP_BY_HOP = frozenset(
+    {"connection", "keep-alive", "proxy-authenticate", "proxy-authorization", "proxy-connection"}
+    | {"te", "trailer", "transfer-encoding", "upgrade"}
+)
+_FOR_THE_GATEWAY = frozenset(
+    {"host", "expect", client_headers.TOKEN, client_headers.RECORDED, client_headers.SESSION}
+)
+_AUTOMATIC_HEADERS = ("Accept", "Accept-Encoding", "Content-Type", "User-Agent")
+_CONNECT_SECONDS = 30
+_NETWORK_ERRORS = (aiohttp.ClientError, OSError, TimeoutError)
+
+
+class TooLarge(Exception):
+    pass
+
+
+class Relayed(web.StreamResponse):
+    """A response with none of the headers that aiohttp adds by itself."""
+
+    def __init__(self, reply: aiohttp.ClientResponse) -> None:
+        super().__init__(status=reply.status, reason=reply.reason, headers=_end_to_end(reply.headers))
+        self.absent = [name for name in ("Server", "Date", "Content-Type") if name not in reply.headers]
+
+
+async def drop_added_headers(request: web.Request, response: web.StreamResponse) -> None:
+    for name in response.absent if isinstance(response, Relayed) else ():
+        response.headers.popall(name, None)
+
+
+class Forwarder:
+    def __init__(self, recorder: Recorder | None, max_request_bytes: int) -> None:
+        self._recorder = recorder
+        self._max_request_bytes = max_request_bytes
+        self._proxies: dict[str | None, str | None] = {}
+        self._outer_gateway = os.environ.get(client_headers.GATEWAY_VARIABLE)
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS),  # Else the client decides how long.
+            auto_decompress=False,
+            skip_auto_headers=_AUTOMATIC_HEADERS,
+            max_field_size=65_536,
+        )
+
+    async def close(self) -> None:
+        await self._session.close()
+
+    async def forward(self, request: web.Request, url: URL) -> web.StreamResponse:
+        """If the client hangs up, aiohttp cancels this, which closes the upstream connection."""
+        body = _Body(request, self._max_request_bytes)
+        exchange = None
+        try:
+            body.check(request.content_length or 0)
+            recorder = self._recorder
+            is_model_call = request.method == "POST" and wire.route(url.path) is not None
+            if recorder and is_model_call and client_headers.RECORDED not in request.headers:
+                origin = Origin(time=time.time_ns(), parent=client_headers.parent_of(request.headers))
+                origin.client_session_id = client_headers.session_of(request.headers)
+                await body.read_ahead(recorder.settings.max_body_bytes)
+                with contained("reading a request"):
+                    exchange = await recorder.abegin(Outgoing(str(url), request.headers, body.head), origin)
+            reply = await self._send(request, url, body)
+        except (TooLarge, *_NETWORK_ERRORS) as error:
+            status, kind, reason = 502, type(error).__name__, f"{url.host} did not answer ({_cause(error)})"
+            if body.too_large:
+                status, kind, reason = 413, "413", f"the request is over {self._max_request_bytes} bytes"
+            if exchange is not None:
+                exchange.finish(Failure(kind, reason))
+            return refusal(request, status, reason)
+        except BaseException as error:
+            if exchange is not None:
+                exchange.finish(error)
+            raise
+        try:
+            return await _relay(request, reply, exchange)
+        finally:
+            reply.release() if reply.content.at_eof() else reply.close()
+            if exchange is not None:
+                exchange.finish()
+
+    async def _send(self, request: web.Request, url: URL, body: _Body) -> aiohttp.ClientResponse:
+        headers = _end_to_end(request.headers, _FOR_THE_GATEWAY)
+        if str(url.origin()) == self._outer_gateway:
+            headers[client_headers.RECORDED] = "1"
+        return await self._session.request(
+            request.method,
+            url,
+            headers=headers,
+            data=body.payload(),
+            allow_redirects=False,
+            proxy=self._proxy(url),
+        )
+
+    def _proxy(self, url: URL) -> str | None:
+        """The usual variables. aiohttp's own reading of them would also take keys from ``.netrc``."""
+        if url.host not in self._proxies:
+            direct = is_loopback(url.host or "") or urllib.request.proxy_bypass(url.host or "")
+            self._proxies[url.host] = None if direct else urllib.request.getproxies().get(url.scheme)
+        return self._proxies[url.host]
+
+
+async def _relay(request: web.Request, reply: aiohttp.ClientResponse, exchange: Exchange | None) -> Relayed:
+    response = Relayed(reply)
+    chunks: AsyncIterator[bytes] = reply.content.iter_any()
+    if exchange is not None:
+        exchange.respond(reply.status, reply.headers)
+        chunks = exchange.atee(chunks)
+    try:
+        await response.prepare(request)
+        async for chunk in chunks:
+            await response.write(chunk)
+        await response.write_eof()
+    except _NETWORK_ERRORS:
+        # One side has broken off. Ending the body properly would tell the client that it is whole.
+        if request.transport is not None:
+            request.transport.close()
+    return response
+
+
+class _Body:
+    """A request's body: as much as was read ahead, and then the rest as it comes."""
+
+    def __init__(self, request: web.Request, limit: int) -> None:
+        self.head = b""
+        self.too_large = False
+        self._request = request
+        self._limit = limit
+        self._size = 0
+
+    def check(self, size: int) -> None:
+        if size > self._limit:
+            self.too_large = True
+            raise TooLarge
+
+    async def _next(self) -> bytes:
+        chunk = await self._request.content.readany()
+        self._size += len(chunk)
+        self.check(self._size)
+        return chunk
+
+    async def read_ahead(self, limit: int) -> None:
+        """Read to the end or, if that is further, to just past the limit."""
+        chunks = []
+        while self._size <= limit and (chunk := await self._next()):
+            chunks.append(chunk)
+        self.head = b"".join(chunks)
+
+    def payload(self) -> bytes | AsyncIterator[bytes] | None:
+        if not self._request.body_exists:
+            return None
+        # aiohttp warns of a large body in one piece, as writing it would hold up the event loop.
+        return self._stream() if self._request.can_read_body or len(self.head) > 2**20 else self._take_head()
+
+    def _take_head(self) -> bytes:
+        head, self.head = self.head, b""
+        return head
+
+    async def _stream(self) -> AsyncIterator[bytes]:
+        head = self._take_head()
+        for start in range(0, len(head), 2**18):
+            yield head[start : start + 2**18]
+        del head
+        while chunk := await self._next():
+            yield chunk
+
+
+def _end_to_end(headers: MultiMapping[str], also_dropped: frozenset[str] = frozenset()) -> CIMultiDict[str]:
+    named = {name.strip().lower() for value in headers.getall("connection", ()) for name in value.split(",")}
+    dropped = _HOP_BY_HOP | also_dropped | named
+    return CIMultiDict([(name, value) for name, value in headers.items() if name.lower() not in dropped])
+
+
+def _cause(error: BaseException) -> str:
+    """Without the error's own text, which can quote the URL."""
+    number = getattr(error, "errno", None)
+    return (
+        os.strerror(number)
+        if type(error) is aiohttp.ClientConnectorError and number
+        else type(error).__name__
+    )

@@ -1,0 +1,153 @@
+"""The gateway's routes and its life. It runs in a thread, so that the caller keeps the signals."""
+
+from __future__ import annotations
+
+import asyncio
+import concurrent.futures
+import contextlib
+import hmac
+import logging
+import os
+from urllib.parse import unquote
+
+from aiohttp import web
+from yarl import URL
+
+from lineage_otel import runtime
+from lineage_otel.background import Background
+from lineage_otel.capture import client_headers
+from lineage_otel.gateway.config import HEALTH, Config, GatewayError
+from lineage_otel.gateway.errors import refusal
+from lineage_otel.gateway.forwarding import Forwarder, drop_added_headers
+from lineage_otel.guard import contained
+from lineage_otel.recorder import Recorder, start_recorder
+
+_log = logging.getLogger("lineage_otel.gateway.http")
+_log.disabled = True  # aiohttp's complaints about a bad request quote its URL and headers.
+
+
+class Gateway:
+    """A context manager. On leaving, open streams get the grace time to end, and spans are flushed."""
+
+    def __init__(self, config: Config, **settings: object) -> None:
+        self.url = ""
+        self._config = config
+        self._settings = settings
+        self._recorder: Recorder | None = None
+        self._open: set[asyncio.Task[object]] = set()
+        self._thread = Background("gateway", lambda: asyncio.run(self._serve()))
+        self._started: concurrent.futures.Future[None] = concurrent.futures.Future()
+
+    def __enter__(self) -> Gateway:
+        runtime.uninstrument()  # Under ``lineage-otel run``, the taps would record what we forward.
+        with contained("starting"):
+            self._recorder = start_recorder(self._settings, None)
+        self._thread.start()
+        try:
+            self._started.result()
+        except BaseException:
+            self._close_recorder()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        try:
+            self._loop.call_soon_threadsafe(self._stopping.set)
+            self._thread.join()
+        finally:
+            self._close_recorder()
+
+    def hurry(self) -> None:
+        """Break off the open streams instead of waiting for them. Any thread may call it."""
+        with contextlib.suppress(RuntimeError):  # The loop has ended already.
+            self._loop.call_soon_threadsafe(self._hurried.set)
+
+    def _close_recorder(self) -> None:
+        if self._recorder is not None:
+            with contained("shutting down"):
+                self._recorder.close()
+
+    async def _serve(self) -> None:
+        config = self._config
+        self._loop, self._stopping, self._hurried = (
+            asyncio.get_running_loop(),
+            asyncio.Event(),
+            asyncio.Event(),
+        )
+        self._forwarder = Forwarder(self._recorder, config.max_request_bytes)
+        app = web.Application()
+        app.router.add_route("*", "/{path:(?s:.*)}", self._handle, expect_handler=self._expect)
+        app.on_response_prepare.append(drop_added_headers)
+        runner = web.AppRunner(
+            app,
+            access_log=None,
+            logger=_log,
+            auto_decompress=False,
+            handler_cancellation=True,
+            max_field_size=65_536,
+            shutdown_timeout=0.1,
+        )
+        try:
+            await runner.setup()
+            site = web.TCPSite(runner, config.host, config.port, backlog=1024)
+            await site.start()
+            host, port = runner.addresses[0][:2]
+            self.url = str(URL.build(scheme="http", host=host, port=port))
+        except Exception as error:
+            number = getattr(error, "errno", None) or 0
+            cause = os.strerror(number) if number > 0 else error
+            self._started.set_exception(
+                GatewayError(f"cannot listen on {config.host}:{config.port}: {cause}")
+            )
+        else:
+            self._started.set_result(None)
+            await self._stopping.wait()
+            await site.stop()
+            give_up = self._loop.time() + config.grace_seconds
+            while self._open and self._loop.time() < give_up and not self._hurried.is_set():
+                await asyncio.sleep(0.02)
+        await runner.cleanup()
+        await self._forwarder.close()
+
+    async def _expect(self, request: web.Request) -> None:
+        """Do not invite a body that is going to be refused."""
+        acceptable = (request.content_length or 0) <= self._config.max_request_bytes and self._admits(request)
+        if acceptable and request.headers["expect"].lower() == "100-continue" and request.transport:
+            request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+
+    def _admits(self, request: web.Request) -> bool:
+        token, given = self._config.token, request.headers.get(client_headers.TOKEN, "")
+        return not token or hmac.compare_digest(os.fsencode(given), os.fsencode(token))
+
+    async def _handle(self, request: web.Request) -> web.StreamResponse:
+        name, slash, rest = request.rel_url.raw_path[1:].partition("/")
+        if self._stopping.is_set():  # On a connection that was kept alive.
+            response = refusal(request, 503, "shutting down")
+            response.force_close()
+            return response
+        if name == HEALTH and not rest:
+            return web.json_response({"status": "ok"})
+        if not self._admits(request):
+            return refusal(request, 401, f"the header {client_headers.TOKEN} is missing or wrong")
+        if name not in self._config.upstreams:
+            return refusal(
+                request, 404, f"the path must start with one of /{', /'.join(self._config.upstreams)}"
+            )
+        if ".." in unquote(rest).replace("\\", "/").split("/"):
+            return refusal(request, 400, "the path leads out of its upstream")
+        if "websocket" in request.headers.get("upgrade", "").lower():
+            return refusal(request, 426, "WebSocket is not supported; use HTTP")
+        query = request.raw_path.partition("?")
+        url = URL(
+            str(URL(self._config.upstreams[name])).rstrip("/") + slash + rest + query[1] + query[2],
+            encoded=True,
+        )
+        task = asyncio.current_task()
+        assert task is not None
+        self._open.add(task)
+        try:
+            with contained("forwarding a request"):
+                return await self._forwarder.forward(request, url)
+            return refusal(request, 502, "internal error")
+        finally:
+            self._open.discard(task)
