@@ -1,4 +1,4 @@
-"""What the gateway adds to the first chunk, and its memory under many streams: python -m benchmarks.gateway"""
+"""What the gateway adds to the first chunk, and its memory under many streams."""
 
 import asyncio
 import contextlib
@@ -16,17 +16,18 @@ from benchmarks.measure import isolated_environment, resident_mb
 from benchmarks.worker import RESULT_BYTES, TOOLS
 from tests.support import process
 from tests.support.receiver import Receiver
+from tests.support.script import sse
 
 LOOPS, TURNS = 100, 5
 STREAMS, WAVES, CHUNKS = 200, 12, 100
 
 
 def chunk(delta, finish=None):
-    return f"data: {json.dumps({'choices': [{'index': 0, 'delta': delta, 'finish_reason': finish}]})}\n\n".encode()
+    return sse({"choices": [{"index": 0, "delta": delta, "finish_reason": finish}]})
 
 
 async def reply(request):
-    """The provider: a stream whose length and pace the client chooses, ending in a call unless told not to."""
+    """The provider: a stream whose length, pace and closing call the client chooses."""
     await request.read()
     response = web.StreamResponse(headers={"content-type": "text/event-stream"})
     await response.prepare(request)
@@ -90,7 +91,7 @@ def measure():
             stack.callback(server.terminate)
             return server, server.stdout.readline().split()[-1]
 
-        _, direct = serve(sys.executable, "-m", "benchmarks.gateway", "provide")
+        _, direct = serve(sys.executable, "-m", "benchmarks.gateway")
         gateway, url = serve(process.CLI, "proxy", "--port", 0, "--upstream", f"up={direct}")
         added, memory = asyncio.run(drive(direct, f"{url}/up", gateway.pid))
         stack.close()
@@ -101,7 +102,4 @@ def measure():
 
 
 if __name__ == "__main__":
-    if sys.argv[1:] == ["provide"]:
-        asyncio.run(provide())
-    for row in measure():
-        print(*row, sep=" | ")
+    asyncio.run(provide())

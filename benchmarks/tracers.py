@@ -1,16 +1,24 @@
-"""The tracers that are compared. To add one, give it a function that starts it and an entry in TRACERS."""
+"""The tracers that are compared. To add one, give it a function that starts it and an entry in TRACERS.
 
-import sys
+Each records content, and is otherwise set up as its manual says. The three instrumentors get a tracer
+provider and no meter provider, which is their cheapest set-up.
+"""
+
+import importlib
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+
+OTEL = ("opentelemetry-sdk", "opentelemetry-exporter-otlp-proto-http")
 
 
 @dataclass(frozen=True)
 class Tracer:
     start: Callable[[], Callable[[], object]]
     """Runs in the worker, where the ``OTEL_*`` variables are set. It returns the function that flushes."""
-    python: str = sys.executable
-    """The worker's interpreter, so that a tracer can have an environment of its own."""
+    requirements: tuple[str, ...] = ()
+    """What a peer's own environment needs besides openai, the peer itself first."""
 
 
 def _bare():
@@ -24,8 +32,48 @@ def _lineage_otel():
     return lineage_otel.flush
 
 
-BARE = "bare"
+def _instrumentor(module, **variables):
+    os.environ.update(variables)
+    from opentelemetry import trace
+    from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+    from opentelemetry.sdk.trace import TracerProvider
+    from opentelemetry.sdk.trace.export import BatchSpanProcessor
+
+    provider = TracerProvider()
+    provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
+    trace.set_tracer_provider(provider)
+    importlib.import_module(module).OpenAIInstrumentor().instrument()
+    return provider.force_flush
+
+
+def _logfire():
+    import logfire
+
+    logfire.configure(send_to_logfire=False, console=False)
+    logfire.instrument_openai()
+    return partial(logfire.force_flush, 30_000)
+
+
+BARE, OURS = "bare", "lineage-otel"
 TRACERS = {
     BARE: Tracer(_bare),
-    "lineage-otel": Tracer(_lineage_otel),
+    OURS: Tracer(_lineage_otel),
+    "openinference": Tracer(
+        partial(_instrumentor, "openinference.instrumentation.openai"),
+        ("openinference-instrumentation-openai", *OTEL),
+    ),
+    "otel-genai": Tracer(
+        partial(
+            _instrumentor,
+            "opentelemetry.instrumentation.genai.openai",
+            OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT="span_only",
+        ),
+        ("opentelemetry-instrumentation-genai-openai", *OTEL),
+    ),
+    "openllmetry": Tracer(
+        partial(_instrumentor, "opentelemetry.instrumentation.openai", TRACELOOP_TRACE_CONTENT="true"),
+        ("opentelemetry-instrumentation-openai>=0.62", *OTEL),
+    ),
+    "logfire": Tracer(_logfire, ("logfire",)),
 }
+PEERS = [name for name, tracer in TRACERS.items() if tracer.requirements]

@@ -1,17 +1,16 @@
-"""The measured process: a tool loop on the real openai SDK under one tracer.
-
-For each order on stdin (the arguments of ``measure`` as a JSON line), it prints the CPU seconds spent.
-"""
+"""The measured process: a tool loop on the real openai SDK under one tracer."""
 
 import gc
-import json
+import itertools
 import secrets
 import sys
 import time
 
+from benchmarks.orders import obey
 from benchmarks.tracers import TRACERS
 
 RESULT_BYTES = 2048
+RESULT_MARK = "passage-"
 TOOLS = [
     {
         "type": "function",
@@ -29,31 +28,65 @@ TOOLS = [
 ]
 
 
-def converse(client, turns):
-    """One conversation. The provider reads from the model's name when to stop calling tools."""
+def tool_result():
+    """Unique, and marked so that it can be found in what a tracer exports."""
+    return (RESULT_MARK + secrets.token_hex(RESULT_BYTES // 2))[:RESULT_BYTES]
+
+
+def assembled(stream):
+    """The assistant's message, from its chunks."""
+    text, calls = [], []
+    for chunk in stream:
+        for choice in chunk.choices:
+            text.append(choice.delta.content or "")
+            for piece in choice.delta.tool_calls or ():
+                if piece.id:
+                    function = {"name": piece.function.name, "arguments": ""}
+                    calls.append({"id": piece.id, "type": "function", "function": function})
+                calls[piece.index]["function"]["arguments"] += piece.function.arguments
+    return {"role": "assistant", "content": "".join(text), "tool_calls": calls}
+
+
+def converse(client, turns, stream):
+    """One conversation, pausing before each call. The model's name tells the provider when to stop."""
     messages = [
         {"role": "system", "content": "You research questions in the archives."},
         {"role": "user", "content": f"Look into case {secrets.token_hex(4)}."},
     ]
-    while True:
-        reply = client.chat.completions.create(model=f"turns-{turns}", messages=messages, tools=TOOLS)
-        message = reply.choices[0].message
-        if not message.tool_calls:
-            return
-        messages.append(message.model_dump(exclude_none=True))
-        for call in message.tool_calls:
-            result = secrets.token_hex(RESULT_BYTES // 2)
-            messages.append({"role": "tool", "tool_call_id": call.id, "content": result})
+    for _ in range(turns):
+        yield
+        request = {"model": f"turns-{turns}", "messages": messages, "tools": TOOLS}
+        if stream:
+            message = assembled(client.chat.completions.create(**request, stream=True))
+        else:
+            reply = client.chat.completions.create(**request)
+            message = reply.choices[0].message.model_dump(exclude_none=True)
+        messages.append(message)
+        for call in message.get("tool_calls", ()):
+            messages.append({"role": "tool", "tool_call_id": call["id"], "content": tool_result()})
 
 
-def measure(client, flush, turns, conversations):
-    """The CPU of all threads, up to the moment when the last span has been exported."""
-    gc.collect()
-    before = time.process_time()
-    for _ in range(conversations):
-        converse(client, turns)
-    flush()
-    return time.process_time() - before
+class Round:
+    """Conversations that advance a few calls at a time, so that the workers can take short turns."""
+
+    def __init__(self, client, flush):
+        self._client, self._flush = client, flush
+
+    def begin(self, turns, stream, conversations):
+        each = (converse(self._client, turns, stream) for _ in range(conversations))
+        self._calls = itertools.chain.from_iterable(each)
+        next(self._calls)
+        gc.collect()
+        self._before = time.process_time()
+
+    def advance(self, calls):
+        for _ in itertools.islice(self._calls, calls):
+            pass
+
+    def end(self):
+        """The CPU seconds of all threads, between turns too, until the last span has been exported."""
+        self._flush()
+        return time.process_time() - self._before
 
 
 def main(tracer):
@@ -61,8 +94,7 @@ def main(tracer):
     import openai
 
     with openai.OpenAI() as client:
-        for order in sys.stdin:
-            print(measure(client, flush, **json.loads(order)), flush=True)
+        obey(Round(client, flush))
 
 
 if __name__ == "__main__":
