@@ -75,3 +75,17 @@ def test_a_back_end_that_takes_no_metrics_causes_no_message(provider, traced, mo
     monkeypatch.setenv("OTEL_EXPORTER_OTLP_METRICS_ENDPOINT", f"{traced.receiver.url}/nowhere")
     ChatAgent().run()
     assert (len(traced.finish()), caplog.messages) == (7, [])
+
+
+def test_deltas_on_request_and_the_buckets_of_a_histogram(provider, traced, monkeypatch):
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE", "delta")
+    provider.script = [Turn("Hi", input_tokens=count, cached_tokens=0) for count in (999, 4, 5, 16)]
+    ChatAgent().run()
+    lineage_otel.flush()
+    for _ in range(3):
+        ChatAgent().run()
+    traced.finish()
+    histogram = [m for m in traced.receiver.metrics() if m.name == "gen_ai.client.token.usage"][-1].histogram
+    point = histogram.data_points[0]
+    assert (histogram.aggregation_temporality, point.count, point.min, point.max) == (1, 3, 4, 16)
+    assert (point.explicit_bounds[:3], point.bucket_counts[:4]) == ([1, 4, 16], [0, 1, 2, 0])

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from lineage_otel.cards import Entry, Execution, Index, Issuer, content_key, index_key, tool_span_id
+from lineage_otel.cards import Entry, Execution, Index, Issuer, content_key, index_key
 from lineage_otel.correlate import delta
 from lineage_otel.correlate.evidence import Evidence, Fit, Match, reply_keys
 from lineage_otel.correlate.matching import Result, trace_back
@@ -101,7 +101,7 @@ class Correlator:
             usage_counted_elsewhere=origin.twin_has_usage,
             unread=request.unread,
         )
-        entries, parents = self._answer(record, run, transcript, lineage.results)
+        entries, parents = self._answer(record, run, evidence, transcript, lineage.results)
         record.links += links
         record.links += [link_to("retry_of", failed)] if failed else []
         record.links += [origin.twin.same_as()] if origin.twin else []
@@ -137,7 +137,12 @@ class Correlator:
         return flight, [] if is_new and not entries else run.entries() + entries
 
     def _answer(
-        self, record: Interception, run: OpenRun, transcript: Transcript, results: list[Result]
+        self,
+        record: Interception,
+        run: OpenRun,
+        evidence: Evidence,
+        transcript: Transcript,
+        results: list[Result],
     ) -> tuple[list[Entry], list[Issuer]]:
         """Note a request's results on its record, and infer the tools that nobody observed."""
         entries = []
@@ -158,7 +163,7 @@ class Correlator:
             seen.add(key)
             parents.setdefault(issuer.span_id, (issuer, link_to("parent", issuer)))[1].call_ids.append(listed)
             waiting = self.runs.take(issuer, match.position)
-            execution = self._execution(key)
+            execution = _latest_execution(self.index, evidence, key)
             if execution is None:
                 call = self._call(waiting, result, match, transcript)
                 message = messages[turn.position - first]
@@ -174,13 +179,6 @@ class Correlator:
         ordered = sorted(parents.values(), key=lambda parent: parent[0].start)
         record.links += [link for _, link in ordered]
         return entries, [issuer for issuer, _ in ordered]
-
-    def _execution(self, key: str) -> Execution | None:
-        """A call's latest execution."""
-        card = self.index.get(tool_span_id(key))
-        if isinstance(card, Execution) and card.observed:
-            card = next(iter(self.index.find(index_key("rerun", key))), card)
-        return card if isinstance(card, Execution) else None
 
     def _call(
         self, waiting: Waiting | None, result: Result, match: Match, transcript: Transcript
@@ -261,6 +259,12 @@ class Correlator:
         return Entry(replace(record) if is_open else record, card, keys)
 
 
+def _latest_execution(index: Index, evidence: Evidence, key: str) -> Execution | None:
+    first = evidence.execution(key)
+    reruns = index.find(index_key("rerun", key)) if first is not None and first.observed else []
+    return next((card for card in reruns if isinstance(card, Execution)), first)
+
+
 def _named_issuer(evidence: Evidence, transcript: Transcript) -> Issuer | None:
     """The interception that a request with no history goes on from."""
     request = transcript.request
@@ -281,8 +285,8 @@ def _failed_attempt(
     evidence: Evidence, transcript: Transcript, origin: Origin, answered: list[str]
 ) -> Issuer | None:
     """The attempt that a request repeats. Anyone may send an equal prompt, so the caller must be the same."""
-    if transcript.request.unread:
-        return None
+    if transcript.request.unread or (answered and evidence.execution(answered[0]) is None):
+        return None  # An earlier attempt would have left a tool span for each of its results.
     for card in evidence.find(index_key("attempt", transcript.tail.chain)):
         same_caller = card.caller == origin.caller and origin.time - card.end < _RETRY_WINDOW
         if card.answers == answered and (answered or same_caller) and evidence.session_rank(card) >= 0:

@@ -13,7 +13,7 @@ from enum import IntEnum
 
 from msgspec import Struct
 
-from lineage_otel.cards import CROWD, CallCard, Index, Issuer, content_key, index_key, tool_span_id
+from lineage_otel.cards import CROWD, CallCard, Execution, Index, Issuer, content_key, index_key, tool_span_id
 from lineage_otel.correlate.transcript import Transcript, Turn
 from lineage_otel.records import Method
 
@@ -87,6 +87,7 @@ class Evidence:
         self._transcript = transcript
         self._session_id = session_id
         self._found: dict[int, list[Issuer]] = {}
+        self._executions: dict[str, Execution | None] = {}
         self._verdicts: dict[int, list[Verdict]] = {}
 
     def find(self, key: int) -> list[Issuer]:
@@ -98,12 +99,19 @@ class Evidence:
         """The interceptions that went on from this one and got a reply."""
         return [card for card in self.find(index_key("after", issuer.span_id)) if card.ok]
 
+    def execution(self, key: str) -> Execution | None:
+        """A call's first execution."""
+        if key not in self._executions:
+            card = self._index.get(tool_span_id(key))
+            self._executions[key] = card if isinstance(card, Execution) else None
+        return self._executions[key]
+
     def is_open(self, match: Match) -> bool:
         """Whether nothing has gone on from this call or reply yet."""
         if match.position < 0:
             return not self.successors(match.issuer)
         key = match.key
-        if self._index.get(tool_span_id(key)) is None:
+        if self.execution(key) is None:
             return True
         return not any(key in card.answers for card in self.successors(match.issuer))
 

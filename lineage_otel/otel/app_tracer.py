@@ -46,8 +46,8 @@ def emit(tracer: Tracer, record: Record, style: SpanStyle) -> None:
     context = Context()
     if data.parent is not None:
         context = trace.set_span_in_context(trace.NonRecordingSpan(data.parent), context)
-    span = tracer.start_span(data.name, context, data.kind, data.attributes, data.links, data.start)
+    span = tracer.start_span(data.name, context, data.kind, data.attributes, data.links, record.start)
     for name, attributes, time in data.events:
         span.add_event(name, attributes, time)
-    span.set_status(data.status)
-    span.end(data.end)
+    span.set_status(data.described_status)
+    span.end(record.end)

@@ -27,11 +27,12 @@ class Metering:
         self._provider = provider
         self._lock = threading.Lock()
         if provider is None and (endpoint := find_endpoint("METRICS")) is not None:
+            from lineage_otel.otel.metrics import Instruments
             from lineage_otel.otel.metrics_export import MetricsExport
 
             try:
                 self._export = MetricsExport(endpoint, style, process)
-                self._provider = self._export.provider
+                self._instruments = Instruments(self._export.tally)
             except (ImportError, OSError, ValueError) as error:
                 warn_once("exporter", f"the OTLP exporter cannot start, so no metric is sent: {error}")
         self._set_up()
@@ -40,11 +41,11 @@ class Metering:
         # The API's getter would set a global provider from a variable.
         api = sys.modules.get("opentelemetry.metrics._internal")
         provider = self._provider or getattr(api, "_METER_PROVIDER", None)
-        if provider is not None:
-            from lineage_otel.otel.metrics import Instruments
+        if provider is not None and self._instruments is None:
+            from lineage_otel.otel.metrics import AppMeter, Instruments
 
             with self._lock:
-                self._instruments = self._instruments or Instruments(provider)
+                self._instruments = self._instruments or Instruments(AppMeter(provider))
 
     def record(self, record: Record) -> None:
         with contained("recording metrics"):

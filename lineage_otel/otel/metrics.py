@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Protocol
 
-from opentelemetry.metrics import CallbackOptions, MeterProvider, Observation
+from opentelemetry.metrics import MeterProvider, Observation
 
 from lineage_otel import __version__
 from lineage_otel.guard import counts
@@ -24,15 +24,41 @@ _OWN_COUNTS = {
 }
 
 
-class Instruments:
+class Meter(Protocol):
+    """Makes instruments. Each is a function that takes a value and its labels."""
+
+    def histogram(
+        self, name: str, unit: str, description: str, bounds: Sequence[float]
+    ) -> Callable[..., None]: ...
+
+    def counter(self, name: str, unit: str, description: str) -> Callable[..., None]: ...
+
+    def observed_counter(self, name: str, unit: str, description: str, read: Callable[[], int]) -> None: ...
+
+
+class AppMeter:
     def __init__(self, provider: MeterProvider) -> None:
-        meter = provider.get_meter("lineage_otel", __version__)
+        self._meter = provider.get_meter("lineage_otel", __version__)
 
-        def histogram(name: str, unit: str, description: str, bounds: list[Any]) -> Callable[..., None]:
-            return meter.create_histogram(
-                name, unit, description, explicit_bucket_boundaries_advisory=bounds
-            ).record
+    def histogram(
+        self, name: str, unit: str, description: str, bounds: Sequence[float]
+    ) -> Callable[..., None]:
+        return self._meter.create_histogram(
+            name, unit, description, explicit_bucket_boundaries_advisory=bounds
+        ).record
 
+    def counter(self, name: str, unit: str, description: str) -> Callable[..., None]:
+        return self._meter.create_counter(name, unit, description).add
+
+    def observed_counter(self, name: str, unit: str, description: str, read: Callable[[], int]) -> None:
+        self._meter.create_observable_counter(
+            name, [lambda options: [Observation(read())]], unit, description
+        )
+
+
+class Instruments:
+    def __init__(self, meter: Meter) -> None:
+        histogram, counter = meter.histogram, meter.counter
         self._duration = histogram("gen_ai.client.operation.duration", "s", "Model calls.", _SECONDS)
         self._first_chunk = histogram(
             "gen_ai.client.operation.time_to_first_chunk",
@@ -45,16 +71,12 @@ class Instruments:
         self._depth = histogram(
             "lineage.run.depth", "{link}", "The longest chain of parents in a run.", _DEPTHS
         )
-        self._tool_calls = meter.create_counter("lineage.tool.calls", "{call}", "Tool executions.").add
-        self._matched = meter.create_counter(
-            "lineage.correlations", "{result}", "Results linked to a call."
-        ).add
-        self._unmatched = meter.create_counter(
-            "lineage.unmatched_results", "{result}", "Results left unlinked."
-        ).add
-        self._unmatched(0)  # An alert on the first one needs the series to be there before it.
-        for count, (name, unit, description) in _OWN_COUNTS.items():
-            meter.create_observable_counter(name, [_observer(count)], unit, description)
+        self._tool_calls = counter("lineage.tool.calls", "{call}", "Tool executions.")
+        self._matched = counter("lineage.correlations", "{result}", "Results linked to a call.")
+        self._unmatched = counter("lineage.unmatched_results", "{result}", "Results left unlinked.")
+        self._unmatched(0, {})  # An alert on the first one needs the series to be there before it.
+        for count, about in _OWN_COUNTS.items():
+            meter.observed_counter(*about, _reader(count))
         self._seen: dict[str, set[str]] = {"model": set(), "tool": set(), "error": set()}
 
     def record(self, record: Record) -> None:
@@ -68,7 +90,7 @@ class Instruments:
                 "lineage.tool.rewritten": bool(record.rewritten_by),
                 "lineage.tool.capture": record.capture,
             }
-            self._tool_calls(1, labels)  # type: ignore[arg-type]
+            self._tool_calls(1, labels)
             if record.capture != "provider":
                 self._tool_duration(seconds, labels)
         elif type(record) is Run:
@@ -92,7 +114,7 @@ class Instruments:
                     self._tokens(count, labels | {"gen_ai.token.type": kind})
         for answer in record.answers:
             if answer.method is None:
-                self._unmatched(1)
+                self._unmatched(1, {})
             else:
                 self._matched(1, {"lineage.correlation.method": answer.method})
 
@@ -104,7 +126,7 @@ class Instruments:
         return value
 
 
-def _observer(name: str) -> Callable[[CallbackOptions], Iterable[Observation]]:
+def _reader(name: str) -> Callable[[], int]:
     """Counted from now, as a forked child inherits its parent's totals."""
     start = counts[name]
-    return lambda options: [Observation(counts[name] - start)]
+    return lambda: counts[name] - start

@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
+import os
 import queue
 import threading
 
-from opentelemetry.sdk.metrics import AlwaysOffExemplarFilter, MeterProvider
-from opentelemetry.sdk.metrics.export import InMemoryMetricReader
+from opentelemetry.sdk.metrics.export import (
+    AggregationTemporality,
+    MetricsData,
+    ResourceMetrics,
+    ScopeMetrics,
+)
 from opentelemetry.sdk.resources import Resource
 
 from lineage_otel.background import Background
 from lineage_otel.guard import contained
 from lineage_otel.otel.endpoint import Endpoint, enter_export_thread, make_exporter, number_variable
-from lineage_otel.otel.sender import resource_of
+from lineage_otel.otel.sender import SCOPE, resource_of
 from lineage_otel.otel.style import SpanStyle
+from lineage_otel.otel.tally import Tally
 
 
 class MetricsExport:
@@ -21,15 +27,12 @@ class MetricsExport:
 
     def __init__(self, endpoint: Endpoint, style: SpanStyle, process: str) -> None:
         self._exporter = make_exporter(endpoint)
-        self._reader = InMemoryMetricReader(
-            getattr(self._exporter, "_preferred_temporality", None),
-            getattr(self._exporter, "_preferred_aggregation", None),
-        )
+        self.tally = Tally()
+        preference = os.environ.get("OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE", "").strip().lower()
+        is_delta = preference in ("delta", "lowmemory")
+        self._temporality = AggregationTemporality.DELTA if is_delta else AggregationTemporality.CUMULATIVE
         # Processes that share an instance ID would overwrite each other's totals.
-        resource = Resource({"service.instance.id": process}).merge(resource_of(style))
-        self.provider = MeterProvider(
-            [self._reader], resource, AlwaysOffExemplarFilter(), shutdown_on_exit=False
-        )
+        self._resource = Resource({"service.instance.id": process}).merge(resource_of(style))
         self._interval = number_variable("OTEL_METRIC_EXPORT_INTERVAL", 60_000) / 1000
         self._requests: queue.SimpleQueue[tuple[threading.Event, bool]] = queue.SimpleQueue()
         self._running = Background("metrics", self._run).try_start()
@@ -49,9 +52,8 @@ class MetricsExport:
             except queue.Empty:
                 tried = threading.Event()
             with contained("exporting metrics"):
-                if data := self._reader.get_metrics_data():
-                    self._exporter.export(data)
+                scope = ScopeMetrics(SCOPE, self.tally.collect(self._temporality), "")
+                self._exporter.export(MetricsData([ResourceMetrics(self._resource, [scope], "")]))
             tried.set()
         with contained("exporting metrics"):
-            self.provider.shutdown()
             self._exporter.shutdown()

@@ -12,8 +12,9 @@ from opentelemetry.sdk.version import __version__ as sdk_version
 
 from lineage_otel import __version__
 from lineage_otel.guard import contained, counts
+from lineage_otel.otel import protobuf
 from lineage_otel.otel.endpoint import Endpoint, make_exporter
-from lineage_otel.otel.spans import MAX_SPAN_BYTES, span_data
+from lineage_otel.otel.spans import MAX_SPAN_BYTES, SpanData, span_data
 from lineage_otel.otel.style import SpanStyle
 from lineage_otel.records import Record
 
@@ -28,51 +29,62 @@ def resource_of(style: SpanStyle) -> Resource:
 class Sender:
     def __init__(self, endpoint: Endpoint) -> None:
         self._exporter = make_exporter(endpoint)
+        # Recent HTTP exporters have a client that takes bytes. Any other is given the SDK's span objects.
+        client = getattr(self._exporter, "_client", None)
+        self._post = getattr(client, "export", None) if type(client).__name__ == "_OTLPHTTPClient" else None
 
     def send(self, records: Iterable[Record], style: SpanStyle) -> list[str]:
         """Send until a batch is refused. Returns the span IDs that need not be sent again."""
         done: list[str] = []
         for span_ids, spans in _batches(records, style):
-            if spans and self._exporter.export(spans) is not SpanExportResult.SUCCESS:
+            if spans and not self._export(spans, resource_of(style)):
                 break
             done += span_ids
         return done
+
+    def _export(self, spans: list[SpanData], resource: Resource) -> bool:
+        if self._post is not None:
+            request = protobuf.export_request(resource.attributes, (SCOPE.name, __version__), spans)
+            return bool(self._post(request).success)
+        return self._exporter.export([readable(span, resource) for span in spans]) is SpanExportResult.SUCCESS
 
     def close(self) -> None:
         self._exporter.shutdown()
 
 
-def _batches(records: Iterable[Record], style: SpanStyle) -> Iterator[tuple[list[str], list[ReadableSpan]]]:
-    resource = resource_of(style)
+def readable(span: SpanData, resource: Resource) -> ReadableSpan:
+    return ReadableSpan(
+        span.name,
+        span.context,
+        span.parent,
+        resource,
+        span.attributes,
+        [Event(*event) for event in span.events],
+        span.links,
+        span.kind,
+        status=span.described_status,
+        start_time=span.record.start,
+        end_time=span.record.end,
+        instrumentation_scope=SCOPE,
+    )
+
+
+def _batches(records: Iterable[Record], style: SpanStyle) -> Iterator[tuple[list[str], list[SpanData]]]:
     span_ids: list[str] = []
-    spans: list[ReadableSpan] = []
+    spans: list[SpanData] = []
     size = 0
     for record in records:
-        data = None
+        span = None
         with contained("building a span"):
-            data = span_data(record, style)
-        if data is None or data.size > MAX_SPAN_BYTES:
+            span = span_data(record, style)
+        if span is None or span.size > MAX_SPAN_BYTES:
             counts["dropped_spans"] += 1
             span_ids.append(record.span_id)
             continue
-        if size + data.size > MAX_SPAN_BYTES:
+        if size + span.size > MAX_SPAN_BYTES:
             yield span_ids, spans
             span_ids, spans, size = [], [], 0
-        span = ReadableSpan(
-            data.name,
-            data.context,
-            data.parent,
-            resource,
-            data.attributes,
-            [Event(*event) for event in data.events],
-            data.links,
-            data.kind,
-            status=data.status,
-            start_time=data.start,
-            end_time=data.end,
-            instrumentation_scope=SCOPE,
-        )
         span_ids.append(record.span_id)
         spans.append(span)
-        size += data.size
+        size += span.size
     yield span_ids, spans

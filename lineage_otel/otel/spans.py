@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from opentelemetry import context, trace
 from opentelemetry.trace import SpanContext, SpanKind, Status, StatusCode, TraceFlags
 
+from lineage_otel.jsonio import encode
 from lineage_otel.otel.attributes import describe
 from lineage_otel.otel.content import Attributes
 from lineage_otel.otel.cutting import Cutter
@@ -20,22 +21,51 @@ MAX_SPAN_BYTES = 3_000_000
 
 _FLAGS = (TraceFlags(TraceFlags.DEFAULT), TraceFlags(TraceFlags.SAMPLED))
 _NO_STATE = trace.TraceState()
-_OK, _UNSET = Status(StatusCode.OK), Status(StatusCode.UNSET)
 
 
 class SpanData(NamedTuple):
+    """The properties give the API's objects, which our own encoder does without."""
+
+    record: Record
     name: str
-    kind: SpanKind
-    context: SpanContext
-    parent: SpanContext | None
     attributes: Attributes
-    links: list[trace.Link]
     events: list[tuple[str, Attributes, int]]
-    status: Status
-    start: int
-    end: int
+    status: StatusCode
+    status_message: str
     size: int
     """No less than it takes in OTLP."""
+
+    @property
+    def is_client(self) -> bool:
+        return type(self.record) is Interception
+
+    @property
+    def kind(self) -> SpanKind:
+        return SpanKind.CLIENT if self.is_client else SpanKind.INTERNAL
+
+    @property
+    def context(self) -> SpanContext:
+        return span_context(self.record.trace_id, self.record.span_id, self.record.sampled)
+
+    @property
+    def parent(self) -> SpanContext | None:
+        record = self.record
+        return (
+            span_context(record.trace_id, record.parent_span_id, record.sampled)
+            if record.parent_span_id
+            else None
+        )
+
+    @property
+    def links(self) -> list[trace.Link]:
+        return [
+            trace.Link(span_context(link.trace_id, link.span_id, link.sampled), link_attributes(link))
+            for link in self.record.links
+        ]
+
+    @property
+    def described_status(self) -> Status:
+        return Status(self.status, self.status_message or None)
 
 
 def span_context(trace_id: str, span_id: str, sampled: bool) -> SpanContext:
@@ -54,36 +84,24 @@ def span_data(record: Record, style: SpanStyle) -> SpanData:
     while True:
         cutter = Cutter(limit)
         events = _events(record, cutter)
-        status = _status(record, cutter)
+        status, message = _status(record, cutter)
         name, attributes = describe(record, style, cutter)
         size = _size(attributes) + sum([_size(event[1]) + 1100 for event in events])
-        size += 1500 + sum([100 + _size({"": link.call_ids}) for link in record.links])
-        size += 4 * len(status.description or "")
+        size += 1500 + sum(
+            [100 + len(encode(link.call_ids)) + 8 * len(link.call_ids) for link in record.links]
+        )
+        size += 4 * len(message)
         if size <= MAX_SPAN_BYTES or limit <= 256:
             break
         limit = min(limit, MAX_SPAN_BYTES) // 2
         style = replace(style, max_attribute_bytes=min(style.max_attribute_bytes, 2 * limit))
-    parent = record.parent_span_id
-    return SpanData(
-        name,
-        SpanKind.CLIENT if type(record) is Interception else SpanKind.INTERNAL,
-        span_context(record.trace_id, record.span_id, record.sampled),
-        span_context(record.trace_id, parent, record.sampled) if parent else None,
-        attributes,
-        [_link(link) for link in record.links],
-        events,
-        status,
-        record.start,
-        record.end,
-        size,
-    )
+    return SpanData(record, name, attributes, events, status, message, size)
 
 
-def _link(link: Link) -> trace.Link:
-    attributes: dict[str, Any] = {"lineage.relation": link.relation}
+def link_attributes(link: Link) -> Attributes:
     if link.call_ids:
-        attributes["lineage.tool_call_ids"] = link.call_ids
-    return trace.Link(span_context(link.trace_id, link.span_id, link.sampled), attributes)
+        return {"lineage.relation": link.relation, "lineage.tool_call_ids": link.call_ids}
+    return {"lineage.relation": link.relation}
 
 
 def _events(record: Record, cutter: Cutter) -> list[tuple[str, Attributes, int]]:
@@ -108,18 +126,13 @@ def _mark_attributes(data: Any, cutter: Cutter) -> Attributes:
     return attributes
 
 
-def _status(record: Record, cutter: Cutter) -> Status:
+def _status(record: Record, cutter: Cutter) -> tuple[StatusCode, str]:
     if record.error is not None:
-        return Status(StatusCode.ERROR, cutter.text(record.error.message or record.error.type))
-    return _UNSET if type(record) is Interception and record.incomplete else _OK
+        return StatusCode.ERROR, cutter.text(record.error.message or record.error.type)
+    return StatusCode.UNSET if type(record) is Interception and record.incomplete else StatusCode.OK, ""
 
 
 def _size(attributes: Attributes) -> int:
-    size = 0
-    for key, value in attributes.items():
-        if type(value) is str:
-            size += len(value) if value.isascii() else len(value.encode())
-        elif type(value) is list:
-            size += sum([4 * len(item) + 12 if type(item) is str else 16 for item in value])
-        size += len(key) + 24
-    return size
+    """JSON is as quick a measure as there is. OTLP takes a few bytes more for each value."""
+    lists = sum([len(value) for value in attributes.values() if type(value) is list])
+    return len(encode(attributes)) + 16 * (len(attributes) + lists)

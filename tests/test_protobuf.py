@@ -1,0 +1,47 @@
+"""Our encoder writes what the SDK's would."""
+
+import pytest
+from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+
+from lineage_otel.messages import Failure
+from lineage_otel.otel.protobuf import export_request
+from lineage_otel.otel.sender import SCOPE, readable, resource_of
+from lineage_otel.otel.spans import span_data
+from lineage_otel.otel.style import SpanStyle
+from lineage_otel.records import Link, Mark, Tool
+from lineage_otel.replay import Replay
+from lineage_otel.settings import load_settings
+from tests.corpus import recordings
+
+
+def assert_same_as_the_sdk(records):
+    style = SpanStyle(resource={"service.name": "é"})
+    resource, spans = resource_of(style), [span_data(record, style) for record in records]
+    ours = export_request(resource.attributes, (SCOPE.name, SCOPE.version), spans)
+    assert ExportTraceServiceRequest.FromString(ours) == encode_spans([readable(s, resource) for s in spans])
+    assert len(ours) <= sum(span.size for span in spans)
+
+
+def test_every_kind_of_value():
+    data = {"yes": True, "one": 1, "minus": -(2**62), "zero": 0, "half": 0.5, "empty": "", "long": "é" * 9000}
+    tool = Tool(
+        trace_id="a" * 32,
+        span_id="b" * 16,
+        session_id="s",
+        conversation_id="c",
+        start=1,
+        end=2**62,
+        links=[Link("parent", "c" * 32, "d" * 16, ["x", ""])],
+        error=Failure("Boom", "😀"),
+        name="t" * 200,
+        capture="observed",
+        rewritten_by=["p"],
+        marks=[Mark("", 3, data), Mark("bare", 4)],
+    )
+    assert_same_as_the_sdk([tool, tool])
+
+
+@pytest.mark.parametrize("path", recordings()[::10])
+def test_real_traffic(path):
+    assert_same_as_the_sdk([entry.record for entry in Replay(path, load_settings()).entries])
