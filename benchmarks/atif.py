@@ -1,15 +1,15 @@
-"""Time and peak memory of an ATIF export, by the length of the session: ``python -m benchmarks.atif``."""
+"""Time and peak memory of a whole ATIF export from a store, by the length of the session."""
 
 import tempfile
-import time
 import tracemalloc
-from pathlib import Path
 
-from lineage_otel.atif.export import write_session
+from benchmarks.measure import isolated_environment, wall_seconds
+from lineage_otel.atif.export import export_atif
+from lineage_otel.cards import Entry
 from lineage_otel.messages import Call, Message, Text, Usage
 from lineage_otel.records import Answer, Interception, Run, Tool, call_key
-from lineage_otel.views.prices import pricer
-from lineage_otel.views.session import Session
+from lineage_otel.store.writer import Writer
+from tests.support import process
 
 SIZES = (500, 2000, 8000)
 START = 1_767_225_600 * 10**9
@@ -59,24 +59,25 @@ def tool_loop(steps):
     return records
 
 
-def export(records):
-    with tempfile.TemporaryDirectory() as folder:
-        before = time.process_time()
-        write_session(Session("long", records), Path(folder), print, pricer())
-        return time.process_time() - before
+def save(records, store):
+    writer = Writer(store, "benchmark", b"{}", 2**30)
+    writer.write([Entry(record) for record in records], unsent=False, then=lambda write: None)
+    writer.drain()
+    writer.close()
 
 
-def main():
-    print(f"first use, which loads the prices: {export(tool_loop(1)):.2f} s")
+def peak_mb(store, folder):
+    tracemalloc.start()
+    export_atif(folder, store=store)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak / 1e6
+
+
+def measure():
     for steps in SIZES:
-        records = tool_loop(steps)
-        seconds = export(records)
-        tracemalloc.start()
-        export(records)
-        peak = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        print(f"{steps:>6,} steps: {seconds:.2f} s of CPU, {peak / 1e6:.0f} MB")
-
-
-if __name__ == "__main__":
-    main()
+        with tempfile.TemporaryDirectory() as store, tempfile.TemporaryDirectory() as folder:
+            save(tool_loop(steps), store)
+            seconds = wall_seconds([process.CLI, "atif", "-o", folder], isolated_environment(store))
+            figure = f"{seconds:.2f} s, {peak_mb(store, folder):.0f} MB allocated at the peak"
+        yield f"`atif` of {steps:,} steps, from a store", figure, "in line with the steps"

@@ -1,4 +1,4 @@
-"""How quick the page of ``show --html`` is, in Chromium: python -m benchmarks.graph"""
+"""How quick the page of ``show --html`` is, in Chromium."""
 
 import shutil
 import tempfile
@@ -23,16 +23,18 @@ SELECTIONS = """() => ["End", ...Array(20).fill("PageUp")].map((key) => {
 })"""
 
 
-def main():
+def measure():
     story = loop(STEPS)
     with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
         path, start = Path(folder, "graph.html"), time.perf_counter()
         write_graph(Session(story.session, story.records), str(path))
-        print(f"{STEPS} steps: {path.stat().st_size / 1e6:.1f} MB in {time.perf_counter() - start:.2f} s")
-        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        written = f"{time.perf_counter() - start:.2f} s, {path.stat().st_size / 1e6:.1f} MB"
+        yield f"Graph of {STEPS:,} steps: writing", written, ""
+        browser = shutil.which("chromium") or playwright.chromium.executable_path
+        if not Path(browser).exists():
+            yield "Graph: in the browser", "skipped: no Chromium", ""
+            return
+        page = playwright.chromium.launch(executable_path=browser).new_page()
         page.goto(path.as_uri())
-        print(f"load {page.evaluate(LOADED):.0f} ms, selection {median(page.evaluate(SELECTIONS)):.0f} ms")
-
-
-if __name__ == "__main__":
-    main()
+        yield "Graph: loading", f"{page.evaluate(LOADED):.0f} ms", ""
+        yield "Graph: a selection, median", f"{median(page.evaluate(SELECTIONS)):.0f} ms", ""

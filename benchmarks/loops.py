@@ -5,7 +5,6 @@ of a few calls, and each round is compared with the bare loop of the same round,
 """
 
 import contextlib
-import re
 import sys
 from dataclasses import dataclass, replace
 from importlib.metadata import version
@@ -14,9 +13,8 @@ from statistics import median
 from rich.table import Table
 
 from benchmarks.environments import installed, python_with
-from benchmarks.measure import differences, middle_half, ratios, rotated, spread, worker
+from benchmarks.measure import check_export, differences, middle_half, ratios, rotated, spread, worker
 from benchmarks.tracers import BARE, OURS, PEERS, TRACERS
-from benchmarks.worker import RESULT_MARK
 from tests.support.provider import Call, Provider, Turn
 from tests.support.receiver import Receiver
 
@@ -44,7 +42,7 @@ class Loop:
 LOOPS = {
     "short": Loop("5 turns", 5, conversations=20, rounds=9, target=1),
     "streamed": Loop(f"5 turns, {CHUNKS} chunks", 5, conversations=8, rounds=9, target=0.6, stream=True),
-    "medium": Loop("50 turns", 50, conversations=2, rounds=7, target=0.5),
+    "medium": Loop("50 turns", 50, conversations=2, rounds=5, target=0.5),
     "long": Loop("200 turns", 200, conversations=1, rounds=5, target=0.2),
 }
 
@@ -68,17 +66,6 @@ def interpreter(name):
     return python_with(name, [*TRACERS[name].requirements, *pins])
 
 
-def check_export(name, receiver, loop):
-    """A tracer that drops spans or content would look cheap."""
-    bodies = [export.body for export in receiver.exports if export.signal == "traces"]
-    results = {found for body in bodies for found in re.findall(RESULT_MARK.encode() + rb"\w{16}", body)}
-    spans, expected = len(receiver.spans()), loop.calls - loop.conversations
-    if spans < loop.calls or len(results) != expected:
-        raise SystemExit(
-            f"{name} exported {spans} spans for {loop.calls} calls, and {len(results)} of {expected} results"
-        )
-
-
 def play(loop, workers, receivers):
     """One round. For each tracer: its CPU milliseconds per call, and its bytes per conversation."""
     for order in workers.values():
@@ -90,7 +77,7 @@ def play(loop, workers, receivers):
     sent = {name: receiver.trace_bytes / loop.conversations for name, receiver in receivers.items()}
     for name, receiver in receivers.items():
         if name != BARE:
-            check_export(name, receiver, loop)
+            check_export(name, receiver, spans=loop.calls, results=loop.calls - loop.conversations)
         receiver.clear()
     return cpu, sent
 

@@ -2,11 +2,13 @@
 
 import contextlib
 import json
+import re
 import statistics
 import subprocess
 import tempfile
 import time
 
+from benchmarks.worker import RESULT_MARK
 from tests.support import process
 
 
@@ -35,6 +37,14 @@ def worker(command, *layers):
             yield order
         finally:
             process.finish(child, status=None)
+
+
+def check_export(name, receiver, spans, results):
+    """A tracer that drops spans, or the tools' results, would look cheap."""
+    bodies = [export.body for export in receiver.exports if export.signal == "traces"]
+    found = {mark for body in bodies for mark in re.findall(RESULT_MARK.encode() + rb"\w{16}", body)}
+    if (arrived := len(receiver.spans())) < spans or len(found) != results:
+        raise SystemExit(f"{name} exported {arrived} of {spans} spans, and {len(found)} of {results} results")
 
 
 def rotated(names, number):

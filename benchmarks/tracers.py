@@ -5,6 +5,7 @@ provider and no meter provider, which is their cheapest set-up.
 """
 
 import importlib
+import logging
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -34,6 +35,8 @@ def _lineage_otel():
 
 def _instrumentor(module, **variables):
     os.environ.update(variables)
+    # A long history overflows a span's attributes. A warning printed each time would count as their cost.
+    logging.getLogger("opentelemetry.attributes").setLevel(logging.ERROR)
     from opentelemetry import trace
     from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
     from opentelemetry.sdk.trace import TracerProvider
