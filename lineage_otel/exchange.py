@@ -119,6 +119,8 @@ class Exchange:
         if reader is None:
             return False
         self._last_byte = now = at or time.time_ns()
+        if self._remaining is None and reader.put_off(chunk):
+            return False
         with contained("reading a reply"):
             self._reader = None  # Stays so if the reader fails.
             reader.feed(chunk)

@@ -5,8 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 
-from lineage_otel.correlate.origin import Foreign
-
 SESSION = "x-lineage-session-id"
 TOKEN = "x-lineage-token"
 RECORDED = "x-lineage-recorded"
@@ -16,9 +14,7 @@ GATEWAY_VARIABLE = "LINEAGE_OTEL_GATEWAY"
 # Claude Code's, then Codex's under its present and its former name.
 _SESSION_HEADERS = (SESSION, "x-claude-code-session-id", "session-id", "session_id")
 _MAX_SESSION_ID = 256
-_TRACEPARENT = re.compile(
-    r"(?!ff)([0-9a-f]{2})-(?!0{32})([0-9a-f]{32})-(?!0{16})([0-9a-f]{16})-([0-9a-f]{2})(-.*)?"
-)
+_TRACEPARENT = r"(?!ff)([0-9a-f]{2})-(?!0{32})([0-9a-f]{32})-(?!0{16})([0-9a-f]{16})-([0-9a-f]{2})(-.*)?"
 
 
 def session_of(headers: Mapping[str, str], *, only_ours: bool = False) -> str | None:
@@ -28,8 +24,9 @@ def session_of(headers: Mapping[str, str], *, only_ours: bool = False) -> str | 
     return None
 
 
-def parent_of(headers: Mapping[str, str]) -> Foreign | None:
-    found = _TRACEPARENT.fullmatch(headers.get("traceparent", "").strip())
+def parent_of(headers: Mapping[str, str]) -> tuple[str, str, bool] | None:
+    """The trace ID, the span ID and whether it is sampled."""
+    found = re.fullmatch(_TRACEPARENT, headers.get("traceparent", "").strip())
     if found is None or (found[1] == "00" and found[5]):
         return None
-    return Foreign(found[2], found[3], bool(int(found[4], 16) & 1))
+    return found[2], found[3], bool(int(found[4], 16) & 1)

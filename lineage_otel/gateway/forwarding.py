@@ -15,7 +15,7 @@ from yarl import URL
 from lineage_otel import wire
 from lineage_otel.capture import client_headers
 from lineage_otel.capture.taps import Outgoing
-from lineage_otel.correlate.origin import Origin
+from lineage_otel.correlate.origin import Foreign, Origin
 from lineage_otel.exchange import Exchange
 from lineage_otel.gateway.config import is_loopback
 from lineage_otel.gateway.errors import refusal
@@ -79,7 +79,8 @@ class Forwarder:
             recorder = self._recorder
             is_model_call = request.method == "POST" and wire.route(url.path) is not None
             if recorder and is_model_call and client_headers.RECORDED not in request.headers:
-                origin = Origin(time=time.time_ns(), parent=client_headers.parent_of(request.headers))
+                parent = client_headers.parent_of(request.headers)
+                origin = Origin(time=time.time_ns(), parent=Foreign(*parent) if parent else None)
                 origin.client_session_id = client_headers.session_of(request.headers)
                 await body.read_ahead(recorder.settings.max_body_bytes)
                 with contained("reading a request"):

@@ -49,6 +49,10 @@ class Notices:
 
     def read(self, take: Callable[[Card, list[int]], object]) -> None:
         """Pass on the cards posted since the last time."""
+        if not os.access(
+            self._path, os.R_OK
+        ):  # As a rule there is none, and this is the cheapest way to ask.
+            return
         try:
             status = os.stat(self._path)
         except OSError:

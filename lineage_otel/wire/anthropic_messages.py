@@ -176,6 +176,9 @@ class MessageAssembler(Assembler):
             self._add(_Block(block, closed=True))
         self._update(body, body.get("usage"))
 
+    def can_wait(self, lines: bytes) -> bool:
+        return lines.startswith(b"event: content_block_delta") and lines.count(b"\n") <= 3
+
     def take_event(self, kind: str, event: Json) -> None:
         index = count(event.get("index"))
         if kind == "content_block_delta":

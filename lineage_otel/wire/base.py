@@ -40,6 +40,10 @@ class Assembler(ABC):
     def build(self, reply: Reply) -> None:
         """Put the messages and usage so far on ``reply``, changing nothing in the assembler."""
 
+    def can_wait(self, lines: bytes) -> bool:
+        """Whether these lines surely complete neither a call nor the reply, and so may be read later."""
+        return False
+
     def take_frame(self, name: bytes, data: bytes) -> bool:
         """Read one frame of a stream. False means that it is not JSON, or not yet."""
         if data.strip() == b"[DONE]":

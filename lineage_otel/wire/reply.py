@@ -6,10 +6,11 @@ from lineage_otel import jsonio
 from lineage_otel.messages import Failure, Reply, Request
 from lineage_otel.wire import codec
 from lineage_otel.wire.compression import Decompressor, Unreadable
-from lineage_otel.wire.framing import SNIFF_BYTES, Framer, sniff
+from lineage_otel.wire.framing import SNIFF_BYTES, Framer, ServerSentEvents, sniff
 from lineage_otel.wire.values import failure, objects
 
 _BOM = b"\xef\xbb\xbf"
+_MAX_KEPT = 128
 
 
 class ReplyReader:
@@ -23,6 +24,10 @@ class ReplyReader:
         self._content_type = content_type.lower()
         self._body = bytearray()
         self._framer: Framer | None = None
+        self._kept: list[bytes] = []
+        self._can_wait = self._assembler.can_wait
+        self._is_plain = not encoding
+        self._at_line_start = False
         self._sniffed = False
         self._closed = False
         self._whole = False
@@ -40,7 +45,33 @@ class ReplyReader:
         """The stream's terminal event has arrived."""
         return self._assembler.done
 
+    def put_off(self, chunk: bytes) -> bool:
+        """Keep a chunk that cannot change ``ready`` or ``done``, as many are read more cheaply together.
+
+        It never raises. If it returns False, the chunk must be fed.
+        """
+        if (
+            self._at_line_start
+            and chunk[-1:] == b"\n"
+            and self._can_wait(chunk)
+            and len(self._kept) < _MAX_KEPT
+        ):
+            self._kept.append(chunk)
+            return True
+        return False
+
     def feed(self, chunk: bytes) -> None:
+        self._catch_up()
+        self._read(chunk)
+        is_text = type(self._framer) is ServerSentEvents and self._is_plain
+        self._at_line_start = is_text and chunk[-1:] == b"\n"
+
+    def _catch_up(self) -> None:
+        if self._kept:
+            kept, self._kept = self._kept, []
+            self._read(b"".join(kept))
+
+    def _read(self, chunk: bytes) -> None:
         if self._closed:
             return
         try:
@@ -54,6 +85,7 @@ class ReplyReader:
 
     def snapshot(self) -> Reply:
         """The reply so far. A plain body shows nothing before ``finish``."""
+        self._catch_up()
         reply = self._assembler.snapshot()
         reply.unread = self._unread
         if self._status >= 300:
@@ -64,6 +96,7 @@ class ReplyReader:
 
     def finish(self) -> Reply:
         """The reply, now that no more bytes will come."""
+        self._catch_up()
         if not self._closed:
             self._closed = True
             try:

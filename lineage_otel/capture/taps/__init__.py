@@ -9,6 +9,7 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from lineage_otel import runtime, wire
+from lineage_otel.capture.client_headers import GATEWAY_VARIABLE, RECORDED
 from lineage_otel.guard import contained
 
 if TYPE_CHECKING:
@@ -56,8 +57,6 @@ def _begin(describe: Callable[[], Outgoing | None]) -> Exchange | None:
 
 def _claimed(outgoing: Outgoing, exchange: Exchange | None) -> Exchange | None:
     """A request on its way to our own gateway says that it is recorded already. No other is changed."""
-    from lineage_otel.capture.client_headers import GATEWAY_VARIABLE, RECORDED
-
     gateway = os.environ.get(GATEWAY_VARIABLE)
     if gateway and exchange and outgoing.add_header and outgoing.url.startswith(f"{gateway.rstrip('/')}/"):
         outgoing.add_header(RECORDED, "1")

@@ -50,16 +50,21 @@ def _describe(request: Any) -> Outgoing | None:
     body = getattr(request, "_content", None) or getattr(request.stream, "_stream", None)
     if not isinstance(body, bytes):
         return None
-    return Outgoing(str(request.url), request.headers, body, request.headers.__setitem__)
+    return Outgoing(str(request.url), _plain(request.headers), body, request.headers.__setitem__)
+
+
+def _plain(headers: Any) -> dict[str, str]:
+    """One pass over httpx's headers costs less than one look-up of a name that is not there."""
+    return {name.lower().decode("latin-1"): value.decode("latin-1") for name, value in headers.raw}
 
 
 def _watch(stream_type: Any, response: Any, exchange: Exchange) -> None:
     if hasattr(response, "_content"):  # A mock or caching transport has read it already.
-        exchange.respond(response.status_code, response.headers, decoded=True)
+        exchange.respond(response.status_code, _plain(response.headers), decoded=True)
         exchange.feed(response.content)
         exchange.finish()
     else:
-        exchange.respond(response.status_code, response.headers)
+        exchange.respond(response.status_code, _plain(response.headers))
         response.stream = stream_type(response.stream, exchange)
         exchange.finish_with(response.stream)
 

@@ -15,6 +15,7 @@ from lineage_otel.wire.openai_chat.calls import CallJoiner
 from lineage_otel.wire.values import Json, count, label, obj, objects, present, string
 
 _GROWING = ("text", "thinking", "summary", "transcript")
+_UNUSUAL = frozenset({"delta", "error", "usage"})
 
 
 # Nearly every chunk only adds a few characters. These structs fit such a chunk and refuse any other.
@@ -166,6 +167,10 @@ class ChatAssembler(Assembler):
         self._several = (count(request.parameters.get("n")) or 1) > 1 or request.unread is not None
         self._choices: dict[int, _Choice] = {}
         self._usage: Json = {}
+        self._has_calls = False
+
+    def can_wait(self, lines: bytes) -> bool:
+        return not self._has_calls and b"_call" not in lines and b"DONE" not in lines
 
     def take_frame(self, name: bytes, data: bytes) -> bool:
         try:
@@ -195,9 +200,23 @@ class ChatAssembler(Assembler):
 
     def take_body(self, body: Json) -> None:
         self._several = True
+        entries = body.get("choices")
+        if type(entries) is list and len(entries) == 1 and self._take_usual(obj(entries[0]), body):
+            return
         choices = [{**choice, "index": at} for at, choice in enumerate(objects(body.get("choices")))]
         self.take_event("", {**body, "choices": choices})
         self._advance(finished=True)
+
+    def _take_usual(self, entry: Json, body: Json) -> bool:
+        """One whole message needs none of the machinery for joining fragments."""
+        message = entry.get("message")
+        if not message or type(message) is not dict or "x_groq" in body or not _UNUSUAL.isdisjoint(entry):
+            return False
+        self.identify(body.get("id"), body.get("model"))
+        self.reply.message = items.read_assistant(message)
+        self.reply.finish_reason = label(entry.get("finish_reason"))
+        self.ready, self._usage = len(self.reply.message.calls), obj(body.get("usage"))
+        return True
 
     def take_event(self, kind: str, event: Json) -> None:
         self.identify(event.get("id"), event.get("model"))
@@ -249,6 +268,7 @@ class ChatAssembler(Assembler):
         if (choice := self._choices.get(0)) is None:
             return
         calls = choice.joiner.calls
+        self._has_calls = bool(calls)
         finished = finished or choice.finish_reason is not None
         while self.ready < len(calls) and (finished or (calls[self.ready].closed and calls[self.ready].name)):
             self.ready += 1

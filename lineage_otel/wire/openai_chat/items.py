@@ -20,6 +20,7 @@ _ROLES: dict[str, Role] = {
     "tool": "tool",
     "function": "tool",
 }
+_USUAL = frozenset({"role", "content", "tool_calls"})
 
 
 def read_item(item: Any) -> list[Message]:
@@ -36,6 +37,13 @@ def read_item(item: Any) -> list[Message]:
 
 
 def read_assistant(item: Json) -> Message:
+    if (
+        _USUAL.issuperset([name for name, value in item.items() if value])
+        and type(item.get("content")) is not list
+    ):
+        return Message(
+            "assistant", [*values.content_parts(item.get("content"), _block), *map(_call, call_entries(item))]
+        )
     parts = _reasoning(item)
     parts += map(_executed_tool, objects(item.get("executed_tools")))
     content = item.get("content")
