@@ -92,7 +92,7 @@ def _from_store(store: str | None, prefix: str | None, everything: bool) -> Iter
 
 
 def _from_files(files: Sequence[Path], prefix: str | None) -> tuple[Iterable[Session], bool]:
-    from lineage_otel.atif.sources import read_files
+    from lineage_otel.cli.sources import read_files
     from lineage_otel.views.text import count
 
     found = read_files(files, settings_for("off"))
@@ -105,6 +105,8 @@ def _from_files(files: Sequence[Path], prefix: str | None) -> tuple[Iterable[Ses
     if prefix is None:
         return found.sessions.values(), found.failed
     names = [prefix] if prefix in found.sessions else [n for n in found.sessions if n.startswith(prefix)]
-    if len(names) != 1:
+    if not names:
+        raise click.ClickException(f"no session in the files starts with '{prefix}'")
+    if len(names) > 1:
         raise click.ClickException(f"'{prefix}' is the start of {count(len(names), 'session')} in the files")
     return [found.sessions[names[0]]], found.failed

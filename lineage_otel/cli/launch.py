@@ -9,6 +9,8 @@ import os
 import signal
 import sys
 
+from lineage_otel.booting import BOOT_FOLDER as BOOT_FOLDER
+from lineage_otel.booting import traced_python_path
 from lineage_otel.store.location import store_folder
 
 TYPE_CHECKING = False
@@ -16,16 +18,13 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
     from typing import NoReturn
 
-BOOT_FOLDER = os.path.join(os.path.dirname(os.path.dirname(os.path.abspath(__file__))), "_boot")
 _STORE = "LINEAGE_OTEL_STORE"
 
 
 def child_environment() -> dict[str, str]:
     """This environment, with our ``sitecustomize`` first in line and a store that survives ``chdir``."""
     environment = dict(os.environ)
-    python_path = environment.get("PYTHONPATH")
-    folders = python_path.split(os.pathsep) if python_path else []
-    environment["PYTHONPATH"] = os.pathsep.join([BOOT_FOLDER, *(f for f in folders if f != BOOT_FOLDER)])
+    environment["PYTHONPATH"] = traced_python_path(environment.get("PYTHONPATH"))
     environment[_STORE] = store_folder(environment.get(_STORE, "").strip()) or "off"
     return environment
 

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 from lineage_otel import ambient, runtime
 from lineage_otel.capture.frameworks.expect import is_watched
-from lineage_otel.capture.frameworks.steps import StandIn, hook, step
+from lineage_otel.capture.frameworks.steps import StandIn, hook, step, stepping
 
 if TYPE_CHECKING:
     from lineage_otel.tools.execution import Invocation
@@ -124,18 +124,10 @@ def _run_of(runner: Any) -> Iterator[ambient.Scope]:
         scope.end()
 
 
-_DONE = object()
-
-
 def _scoped_steps(original: Any) -> Any:
     def steps(runner: Any) -> Iterator[Any]:
         with _run_of(runner) as scope, contextlib.closing(original(runner)) as items:
-            while True:
-                with step(scope):
-                    item = next(items, _DONE)
-                if item is _DONE:
-                    return
-                yield item
+            yield from stepping(scope, items)
 
     return lambda runner: steps(runner) if runtime.active else original(runner)
 
@@ -146,9 +138,10 @@ def _async_scoped_steps(original: Any) -> Any:
             async with contextlib.aclosing(original(runner)) as items:
                 while True:
                     with step(scope):
-                        item = await anext(items, _DONE)
-                    if item is _DONE:
-                        return
+                        try:
+                            item = await anext(items)
+                        except StopAsyncIteration:
+                            return
                     yield item
 
     return lambda runner: steps(runner) if runtime.active else original(runner)

@@ -9,11 +9,10 @@ from typing import Any
 
 from lineage_otel import ambient, runtime
 from lineage_otel.capture.frameworks.expect import expect
-from lineage_otel.capture.frameworks.steps import step
+from lineage_otel.capture.frameworks.steps import step, stepping
 from lineage_otel.capture.patching import patch
 
 _UNNAMED = "LangGraph"
-_END = object()
 
 
 def install(module: ModuleType) -> None:
@@ -38,12 +37,7 @@ def _wrapping(scoped: Callable[[Any, Any], Any]) -> Callable[[Any], Any]:
 def _scoped(chunks: Generator[Any, None, None], agent: str | None) -> Iterator[Any]:
     scope = ambient.Scope(agent=agent)
     try:
-        while True:
-            with step(scope):
-                chunk = next(chunks, _END)
-            if chunk is _END:
-                return
-            yield chunk
+        yield from stepping(scope, chunks)
     finally:
         try:
             chunks.close()

@@ -10,6 +10,8 @@ from lineage_otel import ambient
 from lineage_otel.capture.frameworks.expect import expect
 from lineage_otel.capture.patching import patch
 
+_DONE = object()
+
 
 def hook(owner: Any, name: str, parameters: tuple[str, ...], wrap: Callable[[Any], Any]) -> None:
     """Patch a method, unless it has lost one of these parameters."""
@@ -30,6 +32,16 @@ def step(scope: ambient.Scope | None) -> Iterator[None]:
     finally:
         if ambient.state.get().scope is scope:  # A coroutine can be closed in another context.
             ambient.change(scope=before)
+
+
+def stepping(scope: ambient.Scope | None, items: Iterator[Any]) -> Iterator[Any]:
+    """Each item is made in the scope, and used outside it."""
+    while True:
+        with step(scope):
+            item = next(items, _DONE)
+        if item is _DONE:
+            return
+        yield item
 
 
 class StandIn:

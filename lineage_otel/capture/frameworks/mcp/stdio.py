@@ -8,7 +8,7 @@ import shutil
 import sys
 from collections.abc import Mapping
 
-from lineage_otel.cli.launch import BOOT_FOLDER
+from lineage_otel.booting import traced_python_path
 from lineage_otel.settings import PREFIX, Settings
 
 _PASSED_ON = (PREFIX, "_" + PREFIX, "OTEL_", "OPENINFERENCE_")
@@ -35,9 +35,7 @@ def server_environment(
         if name.endswith("_EXPORTER"):  # The console is the server's stdout, which carries the protocol.
             kept = [exporter for exporter in value.split(",") if "console" not in exporter.lower()]
             ours[name] = ",".join(kept or ["none"])
-    folders = given["PYTHONPATH"].split(os.pathsep) if given.get("PYTHONPATH") else []
-    python_path = os.pathsep.join([BOOT_FOLDER, *(folder for folder in folders if folder != BOOT_FOLDER)])
-    return {**ours, **given, "PYTHONPATH": python_path}
+    return {**ours, **given, "PYTHONPATH": traced_python_path(given.get("PYTHONPATH"))}
 
 
 def _variables(settings: Settings) -> dict[str, str]:

@@ -1,0 +1,13 @@
+"""How a child Python comes to load our ``sitecustomize``. The launcher imports this, so it stays light."""
+
+from __future__ import annotations
+
+import os
+
+BOOT_FOLDER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "_boot")
+
+
+def traced_python_path(given: str | None) -> str:
+    """A value of ``PYTHONPATH`` with our folder in it once, and first."""
+    folders = given.split(os.pathsep) if given else []
+    return os.pathsep.join([BOOT_FOLDER, *(folder for folder in folders if folder != BOOT_FOLDER)])
