@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from lineage_otel.importing import Imported, Importer
 
 _PROBLEMS_SHOWN = 10
+_SPANS = "OTLP spans, not a HAR; 'lineage-otel atif --from' reads those"
 
 
 @click.command("import")
@@ -69,7 +70,7 @@ def _add_all(importer: Importer, files: Sequence[Path]) -> list[Imported]:
             try:
                 result = importer.add(path)
             except HarError as error:
-                _complain_about(path, str(error))
+                _complain_about(path, _SPANS if _holds_spans(path) else str(error))
                 continue
             results.append(result)
             for problem in result.problems[:_PROBLEMS_SHOWN]:
@@ -79,6 +80,12 @@ def _add_all(importer: Importer, files: Sequence[Path]) -> list[Imported]:
             if not result.interceptions:
                 _complain_about(path, "holds no model call in a known format")
     return results
+
+
+def _holds_spans(path: Path) -> bool:
+    from lineage_otel.otel.reading import looks_like_spans
+
+    return path.is_file() and looks_like_spans(path)
 
 
 def _complain_about(path: Path, problem: str) -> None:

@@ -81,6 +81,11 @@ def choose_session(reader: Reader, prefix: str | None) -> str:
             return latest[0].id
         raise NothingRecorded
     found = reader.find_sessions(prefix)
+    if not found and os.path.isfile(prefix):
+        raise click.ClickException(
+            f"'{prefix}' is a file, not a session. 'lineage-otel import' reads a HAR into the store, "
+            "and 'lineage-otel atif --from' reads a HAR or spans."
+        )
     if not found:
         raise click.ClickException(f"no session starts with '{prefix}'. See 'lineage-otel list'.")
     if len(found) > 1:
