@@ -7,6 +7,7 @@ import hashlib
 import logging
 import os
 import threading
+from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 from urllib.parse import urlsplit
 
@@ -79,9 +80,23 @@ def make_exporter(endpoint: Endpoint, /, **options: Any) -> Any:
         exporter = guarded(make)
     else:
         exporter = make()
+        exporter.export = _without_raising(exporter.export, logging.getLogger(f"{package}.{module}"))
     for logger in (f"{package}.{module}", f"{package}.exporter", "opentelemetry.exporter.otlp.common.http"):
         logging.getLogger(logger).addFilter(_not_ours)
     return exporter
+
+
+def _without_raising(export: Callable[[Any], Any], logger: logging.Logger) -> Callable[[Any], Any]:
+    """Older HTTP exporters raise when the collector is out of reach. Newer ones log it, as this does."""
+
+    def attempt(batch: Any) -> Any:
+        try:
+            return export(batch)
+        except OSError as error:
+            logger.error("Failed to export: %s", type(error).__name__)
+            return None
+
+    return attempt
 
 
 exporting = threading.local()
