@@ -1,10 +1,11 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+PARALLEL ?= --numprocesses auto --maxprocesses 4
 # uv is many times faster than pip, but does not read pip's settings, so pip steps in if it fails.
 install = $(BIN)/uv pip install --quiet --python $(BIN)/python $(1) || $(BIN)/python -m pip install --quiet $(1)
 
-.PHONY: demo test test-services services install-services lint bench setup
+.PHONY: demo test test-versions test-services services install-services lint bench setup
 
 # Trace the example agent into a store of its own, and show its lineage. Nothing is sent anywhere.
 demo: export LINEAGE_OTEL_STORE := build/demo-store
@@ -16,11 +17,15 @@ demo: $(VENV)/.demo
 	@$(BIN)/lineage-otel show
 
 test: setup
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4
+	$(BIN)/pytest $(PARALLEL)
+
+# The core tests on Python 3.10 with our lowest dependencies, and on 3.13 with the newest.
+test-versions: setup
+	$(BIN)/python -m scripts.versions $(PARALLEL)
 
 # The tests that need a real service or a package index.
 test-services: install-services
-	$(BIN)/pytest -m services
+	$(BIN)/pytest -m services --timeout 1800
 
 # Run a Collector, Jaeger, Phoenix and Prometheus on loopback until Ctrl-C. See docs/viewers.md.
 services: setup

@@ -6,6 +6,7 @@ import gzip
 import io
 import json
 import sqlite3
+import sys
 import threading
 import time
 import weakref
@@ -15,6 +16,7 @@ import openai
 import pytest
 import requests
 import urllib3
+from packaging.version import Version
 
 import lineage_otel
 from lineage_otel import guard
@@ -183,6 +185,7 @@ def test_each_form_of_request_body(provider, traced, url, post, form):
     assert_one_whole_reply(traced)
 
 
+@pytest.mark.skipif(not hasattr(aiohttp.ClientRequest, "update_body"), reason="needs aiohttp 3.12.1")
 def test_an_aiohttp_payload_with_a_base_url_and_the_apps_middleware(provider, traced, url):
     async def rewrite(request, handler):
         await request.update_body(aiohttp.JsonPayload({**ASK, "model": "rewritten"}))
@@ -276,6 +279,8 @@ def test_a_requests_stream_that_the_app_leaves(traced, url, held, ending):
         response.close()
     else:
         del response, chunks
+        if sys.version_info < (3, 11):  # There a half-read response is in a cycle, with or without us.
+            gc.collect()
         assert raw() is None
     [span] = traced.spans().interceptions
     assert span.status != "error"
@@ -320,6 +325,8 @@ def test_an_aiohttp_stream_goes_on_after_one_read_is_cancelled(traced, url, held
 @each_library
 @pytest.mark.parametrize("form", [bytes, io.BytesIO])
 def test_a_redirect_is_an_interception_of_its_own(provider, traced, url, serve, post, form):
+    if (post, form) == (with_aiohttp, io.BytesIO) and Version(aiohttp.__version__) < Version("3.12.14"):
+        pytest.skip("this aiohttp closes the file before it follows the redirect")
     post(serve(307, {"location": url}), data=form(RAW))
     redirected, answered = traced.finish().interceptions
     assert (redirected["error.type"], answered[OUTPUT]) == ("307", TEXT)

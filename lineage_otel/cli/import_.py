@@ -62,9 +62,8 @@ def _add_all(importer: Importer, files: Sequence[Path]) -> list[Imported]:
         BarColumn(),
         MofNCompleteColumn(),
         TimeRemainingColumn(),
-        console=Console(stderr=True),
+        console=Console(stderr=True, quiet=not sys.stderr.isatty()),
         transient=True,
-        disable=not sys.stderr.isatty(),
     ) as progress:
         for path in progress.track(files):
             try:

@@ -2,6 +2,7 @@
 
 import sys
 import types
+from importlib.util import find_spec
 
 import pytest
 
@@ -20,8 +21,9 @@ def problem(findings):
 
 def test_a_sound_set_up(receiver, store_folder):
     report = cli("doctor").stdout
-    for text in ("openai ", "httpx2", "openai-agents", "takes spans over http/protobuf", "will be made"):
+    for text in ("openai ", "httpx2", "takes spans over http/protobuf", "will be made"):
         assert text in report
+    assert ("openai-agents" in report) == bool(find_spec("agents"))
     assert (receiver.spans(), store_folder.exists()) == ([], False)
 
 
@@ -59,6 +61,7 @@ def test_a_store_with_waiting_spans_then_damaged_then_misplaced(store_folder):
     assert "not a folder" in problem(check_store(load_settings({"store": store_folder / "lineage.db" / "x"})))
 
 
+@pytest.mark.skipif(not find_spec("mcp"), reason="needs mcp")
 def test_a_framework_whose_hook_is_gone(monkeypatch):
     monkeypatch.setitem(sys.modules, "mcp", types.ModuleType("mcp"))
     monkeypatch.setattr(capture, "FRAMEWORKS", {"mcp": "langchain"})
