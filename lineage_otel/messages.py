@@ -29,6 +29,8 @@ class Reasoning(Struct, tag="reasoning", omit_defaults=True):
     text: str
     signed: Native | None = None
     """The whole block, where the provider signed or encrypted it."""
+    followed_by: str | None = None
+    """The ID of the message item after it, without which the Responses API does not take it back."""
 
 
 class Media(Struct, tag="media", omit_defaults=True):

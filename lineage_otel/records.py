@@ -35,6 +35,17 @@ class Link(Struct, omit_defaults=True):
     sampled: bool = True
 
 
+class Foreign(Struct, frozen=True):
+    """A span that is not ours."""
+
+    trace_id: str
+    span_id: str
+    sampled: bool = True
+
+    def same_as(self) -> Link:
+        return Link("same_as", self.trace_id, self.span_id, sampled=self.sampled)
+
+
 class Span(Struct, kw_only=True, omit_defaults=True):
     """What every record has. IDs are lower-case hex, and times are nanoseconds since the epoch."""
 

@@ -12,8 +12,9 @@ from typing import Any
 from lineage_otel import ambient
 from lineage_otel.capture.taps import otel_spans
 from lineage_otel.correlate.claims import Whereabouts
-from lineage_otel.correlate.origin import Foreign, Origin
+from lineage_otel.correlate.origin import Origin
 from lineage_otel.guard import warn_once
+from lineage_otel.records import Foreign
 from lineage_otel.waiting import in_asyncio
 
 _MODEL_OPERATIONS = ("chat", "generate_content", "text_completion")

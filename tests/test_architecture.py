@@ -23,7 +23,6 @@ EXCEPTIONS = {
     ("cli.history", "wire.writing"): "the writers are the choices of --format",
     ("tools.intercepts", "capture"): "an intercept needs the framework hooks, also with tracing off",
     ("tools.execution", "otel.spans"): "the app's own spans inside a tool become its children",
-    ("otel.delivery", "correlate.origin"): "Foreign is plain data: the span that a sampler is asked about",
 }
 
 LIBRARIES = {

@@ -1,6 +1,7 @@
 """Our spans, read back from OTLP JSON Lines, give the records that they were made from."""
 
 import gzip
+import json
 import random
 
 import pytest
@@ -69,3 +70,12 @@ def test_cut_content_is_said(provider, traced, tmp_path):
 def test_a_missing_file_is_named(tmp_path):
     with pytest.raises(SpanFileError, match=r"gone\.jsonl: No such file"):
         read_spans([tmp_path / "gone.jsonl"])
+
+
+def test_an_indented_array_of_requests(provider, traced, tmp_path):
+    ChatAgent().run()
+    traced.finish()
+    path = tmp_path / "slurped.json"
+    path.write_text(json.dumps([json.loads(line) for line in json_lines(traced.receiver)], indent=2))
+    spans = read_spans([path])
+    assert (len(spans.records), spans.problems) == (7, [])

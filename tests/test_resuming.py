@@ -148,6 +148,12 @@ def test_a_reasoning_item_comes_with_the_id_of_the_next_item(send):
     assert (items[1], items[2]["id"]) == (reasoning, call["id"])
 
 
+def test_reasoning_before_an_answer_is_intact_too(send):
+    reasoning, answer = send([PROMPT], Turn("Sunny.", reasoning="Hm."), RESPONSES)["output"]
+    items = history("s", format=RESPONSES)
+    assert (items[1], items[2]["id"], items[2]["content"][0]["text"]) == (reasoning, answer["id"], "Sunny.")
+
+
 def test_history_that_the_provider_holds_is_spelled_out(send):
     reply = send([PROMPT], asking("a"), RESPONSES)
     output = {"type": "function_call_output", "call_id": "a", "output": "sunny"}

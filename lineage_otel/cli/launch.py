@@ -9,7 +9,6 @@ import os
 import signal
 import sys
 
-from lineage_otel.booting import BOOT_FOLDER as BOOT_FOLDER
 from lineage_otel.booting import traced_python_path
 from lineage_otel.store.location import store_folder
 

@@ -4,19 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from lineage_otel.records import Link, Run, Tool
-
-
-@dataclass(slots=True, frozen=True)
-class Foreign:
-    """A span that is not ours."""
-
-    trace_id: str
-    span_id: str
-    sampled: bool = True
-
-    def same_as(self) -> Link:
-        return Link("same_as", self.trace_id, self.span_id, sampled=self.sampled)
+from lineage_otel.records import Foreign, Run, Tool
 
 
 @dataclass(slots=True, kw_only=True)

@@ -15,13 +15,14 @@ from yarl import URL
 from lineage_otel import wire
 from lineage_otel.capture import client_headers
 from lineage_otel.capture.taps import Outgoing
-from lineage_otel.correlate.origin import Foreign, Origin
+from lineage_otel.correlate.origin import Origin
 from lineage_otel.exchange import Exchange
 from lineage_otel.gateway.config import is_loopback
 from lineage_otel.gateway.errors import refusal
 from lineage_otel.guard import contained
 from lineage_otel.messages import Failure
 from lineage_otel.recorder import Recorder
+from lineage_otel.records import Foreign
 
 _HOP_BY_HOP = frozenset(
     {"connection", "keep-alive", "proxy-authenticate", "proxy-authorization", "proxy-connection"}

@@ -9,12 +9,11 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from lineage_otel.background import Background
-from lineage_otel.correlate.origin import Foreign
 from lineage_otel.guard import contained, warn_once
 from lineage_otel.jsonio import encode
 from lineage_otel.otel.endpoint import find_endpoint
 from lineage_otel.otel.style import SpanStyle
-from lineage_otel.records import Record
+from lineage_otel.records import Foreign, Record
 from lineage_otel.store.database import Database, StoreError
 
 if TYPE_CHECKING:

@@ -84,11 +84,13 @@ def _documents(path: Path, problems: list[str]) -> Iterator[tuple[str, Any]]:
     try:
         with _open(path) as file:
             for number, line in enumerate(file, 1):
-                if number == 1 and line.strip() == "{":  # One indented document, as jq writes it.
+                if number == 1 and line.strip() in ("{", "["):  # One indented document, as jq writes it.
                     line += file.read()
                 if line.strip():
                     try:
-                        yield f"{path}: line {number}", jsonio.loads(line.lstrip("\ufeff"))
+                        value = jsonio.loads(line.lstrip("\ufeff"))
+                        for request in value if isinstance(value, list) else [value]:
+                            yield f"{path}: line {number}", request
                     except ValueError:
                         problems.append(f"{path}: line {number} is not valid JSON, and is skipped")
     except (EOFError, zlib.error, gzip.BadGzipFile):

@@ -6,7 +6,7 @@ and every other ID that it was given becomes an alias.
 
 from __future__ import annotations
 
-from lineage_otel.messages import Message, Part, Reply, Request
+from lineage_otel.messages import Message, Part, Reasoning, Reply, Request
 from lineage_otel.wire import values
 from lineage_otel.wire.base import Assembler
 from lineage_otel.wire.openai_responses import items
@@ -114,6 +114,8 @@ class ResponseAssembler(Assembler):
                 call.aliases = [id for id in slot.ids if id != call.id]
                 parts.append(call)
             elif at not in merged:
+                if item.get("type") == "message" and parts and isinstance(parts[-1], Reasoning):
+                    parts[-1].followed_by = label(item.get("id"))
                 parts += items.read_parts(item)
         if parts or self._answered:
             reply.message = Message("assistant", parts)

@@ -6,7 +6,7 @@ import re
 from itertools import groupby
 
 from lineage_otel.jsonio import dumps
-from lineage_otel.messages import Call, Media, Reasoning
+from lineage_otel.messages import Call, Media, Reasoning, Text
 from lineage_otel.turns import Pair, Resumption, Turn
 from lineage_otel.wire.values import Json, string
 from lineage_otel.wire.writing.base import PDF, Writer, arguments, image_url, pdf_file, spelled_out, web_url
@@ -59,11 +59,17 @@ class ResponsesWriter(Writer):
     def _assistant(self, turn: Turn) -> list[Json]:
         items: list[Json] = []
         pairs = iter(turn.pairs)
-        for part in turn.parts:
+        for before, part in zip([None, *turn.parts], turn.parts, strict=False):
             if isinstance(part, Call):
                 items.append(self._call(next(pairs), turn))
             elif isinstance(part, Reasoning):
                 items += filter(None, [self.signed(part)])
+            elif (
+                isinstance(part, Text) and isinstance(before, Reasoning) and before.followed_by and part.text
+            ):
+                content = [{"type": "output_text", "text": part.text, "annotations": []}]
+                whole = {"type": "message", "id": before.followed_by, "status": "completed"}
+                items.append({**whole, "role": "assistant", "content": content})
             else:
                 items += self._items("assistant", self.blocks([part], media=False))
         while items and items[-1].get("type") == "reasoning":

@@ -1,0 +1,57 @@
+"""A store of every released format opens whole, and its conversations can be taken up again."""
+
+import contextlib
+import sqlite3
+from pathlib import Path
+
+import httpx
+import pytest
+
+from lineage_otel.records import Interception
+from lineage_otel.store.reader import Reader
+from tests.support.process import cli
+from tests.support.wiretap import asks, call, result, says, user
+
+HISTORY = [
+    {"role": "system", "content": "Be brief."},
+    user("Weather in Oslo?"),
+    asks(call("call_0", city="Oslo")),
+    result("call_0", "rain"),
+    says("Rain."),
+    user("And in Rome?"),
+    asks(call(None, city="Rome")),
+]
+"""The stored conversation. Its last call has no ID, so only the stored digests can find it."""
+
+
+def ask(messages, reply):
+    body = {"choices": [{"message": reply, "finish_reason": "stop"}], "usage": {"prompt_tokens": 9}}
+    with httpx.Client(
+        transport=httpx.MockTransport(lambda request: httpx.Response(200, json=body))
+    ) as client:
+        client.post("http://provider.test/v1/chat/completions", json={"model": "m", "messages": messages})
+
+
+@pytest.fixture(params=sorted(Path(__file__).with_name("stores").glob("*.sql")), ids=lambda path: path.stem)
+def session(request, store_folder):
+    store_folder.mkdir()
+    with contextlib.closing(sqlite3.connect(store_folder / "lineage.db")) as connection:
+        connection.executescript(request.param.read_text())
+    return request.param.stem
+
+
+def test_it_is_shown_and_sent(session, receiver):
+    tree = cli("show", session).stdout
+    assert all(text in tree for text in ("Bergen", "modified by policy", '{"rule":1}', "Rain.", "pending"))
+    cli("resend")
+    spans = receiver.spans()
+    assert (len(spans.runs), len(spans.interceptions), len(spans.tools)) == (2, 3, 1)
+
+
+def test_its_waiting_call_is_found(session, traced, store_folder):
+    with Reader(str(store_folder)) as reader:
+        issuer = [record for record in reader.records(session) if isinstance(record, Interception)][-1]
+    ask([*HISTORY, result(None, "sun")], says("Sun."))
+    [step] = traced.finish().interceptions
+    assert (step.linked("parent"), step["session.id"]) == ([issuer.span_id], session)
+    assert (step["lineage.content.kept_messages"], step.get("lineage.content.edited")) == (6, None)
