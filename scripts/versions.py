@@ -42,14 +42,17 @@ def environment(name):
     if not (base := find_python(PYTHONS[name])):
         return None
     uv("venv", "--clear", "--python", base, home)
-    # Only our own requirements are held down. The SDKs get the newest release that agrees with them.
-    pins = home / "pins.txt"
-    resolve = ["--resolution", "lowest-direct" if name == "lowest" else "highest", "--no-deps"]
-    extras = [f"--extra={extra}" for extra in EXTRAS]
-    uv("pip", "compile", "--python", python, *resolve, *extras, "--output-file", pins, PROJECT)
-    uv("pip", "install", "--python", python, "--compile-bytecode", "-r", pins, "--editable", ".[test]")
+    held = ["--constraint", _floors(python, home / "floors.txt")] if name == "lowest" else []
+    uv("pip", "install", "--python", python, "--compile-bytecode", *held, "--editable", ".[test]")
     made_from.write_bytes(project)
     return python
+
+
+def _floors(python, path):
+    """Pin only our own requirements. The SDKs get the newest release that agrees with them."""
+    options = ["--resolution=lowest-direct", "--no-deps", *(f"--extra={extra}" for extra in EXTRAS)]
+    uv("pip", "compile", "--python", python, *options, "--output-file", path, PROJECT)
+    return path
 
 
 def passes(name, options):

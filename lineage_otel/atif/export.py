@@ -42,7 +42,7 @@ def export_atif(
 
     price = pricer() if cost else None
     if cost and price is None:
-        raise ImportError("costs need genai-prices: pip install 'lineage-otel[prices]'")
+        raise ImportError("costs need genai-prices: install lineage-otel with the extra 'prices'")
     with stored_session(session_id, store, "nothing to export") as (reader, found):
         session = Session(found, reader.records(found))
     losses: list[str] = []

@@ -22,11 +22,15 @@ def command(store: str | None) -> int:
     endpoint = find_endpoint("TRACES")
     if endpoint is None:
         raise click.ClickException("there is nowhere to send to: set OTEL_EXPORTER_OTLP_ENDPOINT.")
+    enter_export_thread()
+    try:
+        sender = Sender(endpoint)
+    except (OSError, ValueError) as error:
+        raise click.ClickException(f"check the OTEL_EXPORTER_OTLP_* variables: {error}") from error
     with writing(store) as (database, settings):
         shared = shared_index(settings, LocalIndex("", MemoryIndex(0, 0), None))
         recover(database, shared.may_close if shared else None)
-        enter_export_thread()
-        outcome = resend(database, Sender(endpoint).send)
+        outcome = resend(database, sender.send)
     click.echo(f"Sent {count(outcome.sent, 'span')} to {endpoint.label}.")
     if outcome.in_hand:
         click.echo(f"Left {count(outcome.in_hand, 'span')} to the running processes that are sending them.")
