@@ -192,7 +192,7 @@ class Database:
             raise sqlite3.DatabaseError("the file is empty")
         # Opening can meet the brief lock of a process that is closing the file.
         connection = sqlite3.connect(
-            self.path, max(self._patience, 0.04), isolation_level=None, check_same_thread=False
+            self.path, timeout=max(self._patience, 0.04), isolation_level=None, check_same_thread=False
         )
         try:
             self._check_format(connection)
