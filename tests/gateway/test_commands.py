@@ -52,9 +52,9 @@ def test_shutdown_lets_an_open_stream_end(provider, receiver, stack):
     with httpx.stream("POST", f"{url}/up/chat/completions", json=body, timeout=30) as response:
         server.terminate()
         with pytest.raises(ConnectionError):
-            for _ in range(1000):
+            for _ in range(100):
+                time.sleep(0.2)  # asyncio 3.13 complains of a connection that arrives as it stops listening.
                 socket.create_connection(("127.0.0.1", httpx.URL(url).port)).close()
-                time.sleep(0.02)
         stopping.set()
         assert response.read().endswith(b"[DONE]\n\n")
     assert process.finish(server).stderr == ""
