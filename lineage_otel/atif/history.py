@@ -62,12 +62,17 @@ class Edit(NamedTuple):
     context: str | None
 
 
+def mention(message: Message) -> str:
+    """A result's text counts as said for its own call alone, as clients clear many to one placeholder."""
+    return f"{message.call_id}:{message.text}" if message.role == "tool" else message.text
+
+
 def edit_of(record: Interception, previous: Interception, said: set[str]) -> Edit | None:
-    """How the history before the continued reply was changed. ``said`` is every earlier text."""
+    """How the messages before the continued reply were changed. ``said`` mentions all earlier ones."""
     changed = record.messages[: record.fresh]
     # A reply's own echo ends that part, and clients reword it without meaning anything.
     earlier = changed[:-1] if changed and changed[-1].role == "assistant" else changed
-    roles = {message.role for message in earlier if message.text and message.text not in said}
+    roles = {message.role for message in earlier if message.text and mention(message) not in said}
     if roles:
         kept = [f"[messages 1 to {record.kept_messages} are unchanged]"] if record.kept_messages else []
         context = "\n\n".join([*kept, as_transcript(changed)])

@@ -15,7 +15,7 @@ from lineage_otel import jsonio
 from lineage_otel.atif import models
 from lineage_otel.atif.calls import Slot
 from lineage_otel.atif.content import Contents, as_transcript
-from lineage_otel.atif.history import Echoes, Offer, edit_of
+from lineage_otel.atif.history import Echoes, Offer, edit_of, mention
 from lineage_otel.atif.models import Content, Source, known
 from lineage_otel.atif.profile import attempt_facts, metrics, span_facts
 from lineage_otel.messages import Message
@@ -50,6 +50,8 @@ class Steps:
         self._last = 0
         self._time = 0
         self._system = ""
+        self._prefill = ""
+        """The start of its reply that the latest request gave the model."""
         self._said: set[str] = set()
         self._failed: list[Interception] = []
 
@@ -123,9 +125,12 @@ class Steps:
         for at, message in enumerate(record.messages[first:], first):
             if slot := self._by_key.get(keys.get(at) or ""):
                 slot.answer(message)
-                self._said.add(message.text)
+                self._said.add(mention(message))
             elif not (message.role == "assistant" and message in echoes):
                 news.append((at, message))
+        self._prefill = ""
+        if news and news[-1][0] + 1 == len(record.messages) and _is_prefill(news[-1][1]):
+            self._prefill = news.pop()[1].text
         # Whatever precedes a reply that we did not see happened before we were looking.
         unseen = max((at for at, message in news if message.role == "assistant"), default=-1)
         for at, message in news:
@@ -138,12 +143,11 @@ class Steps:
             elif not self._answer_copied(message) and (at in keys or not previous):
                 self._add_orphan(message, copied)
             self._tip = before.next[key] = _Node(self._tip.step_id)
-            self._said.add(message.text)
+            self._said.add(mention(message))
 
     def _add_edit(self, record: Interception, previous: Interception) -> None:
-        edit = edit_of(record, previous, self._said)
-        before, key = self._tip, jsonio.encode(edit)
-        if edit is None or self._is_repeat(key):
+        before, key = self._tip, jsonio.encode((record.kept_messages, record.messages[: record.fresh]))
+        if self._is_repeat(key) or (edit := edit_of(record, previous, self._said)) is None:
             return
         results = [models.Result(content=edit.context)] if edit.context else []
         step = self._step(
@@ -157,7 +161,7 @@ class Steps:
             **(step.extra or {}),
         }
         before.next[key] = self._tip
-        self._said.update(message.text for message in record.messages[: record.fresh])
+        self._said.update(mention(message) for message in record.messages[: record.fresh])
 
     def _add_message(self, message: Message, copied: bool) -> None:
         content, source = self._contents.of(message), _SOURCES[message.role]
@@ -212,6 +216,7 @@ class Steps:
         step.lineage.update(
             known(
                 previous_span_id=record.previous_span_id,
+                prefill=self._prefill,
                 finish_reason=record.finish_reason,
                 incomplete=record.incomplete or record.open,
                 unread=record.unread,
@@ -242,6 +247,10 @@ class Steps:
         if self._failed:
             step.lineage["failed_attempts"] = [attempt_facts(record, self._price) for record in self._failed]
             self._failed = []
+
+
+def _is_prefill(last: Message) -> bool:
+    return last.role == "assistant" and bool(last.text) and not last.calls
 
 
 def _is_step(step: Step, continued: bool) -> bool:

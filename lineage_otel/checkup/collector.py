@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
+import http.client
+import logging
 import os
+import re
 import socket
 from collections.abc import Iterator
 from urllib.parse import SplitResult, urlsplit
@@ -35,6 +39,11 @@ def check_collector() -> Iterator[Finding]:
         if otlp_variable("TRACES", "PROTOCOL").lower() not in ("", *_USUAL_PORTS):
             remedy = "Set OTEL_EXPORTER_OTLP_PROTOCOL to http/protobuf or grpc."
             yield Finding("problem", "the protocol is not supported, so http/protobuf is used", remedy)
+        logging.getLogger("opentelemetry.util.re").disabled = True  # It quotes a bad header, key and all.
+        headers = [entry for entry in otlp_variable("TRACES", "HEADERS").split(",") if entry.strip()]
+        if any(not re.match(r"\s*[\w!#$%&'*+.^`|~-]+\s*=", entry) for entry in headers):
+            remedy = "Write OTEL_EXPORTER_OTLP_HEADERS as NAME=VALUE,NAME=VALUE."
+            yield Finding("problem", "a header is malformed, and is not sent", remedy)
         yield _probe(endpoint)
 
 
@@ -57,10 +66,27 @@ def _probe(endpoint: Endpoint) -> Finding:
         return Finding(
             "problem", f"{endpoint.label} cannot be reached ({cause})", f"Is the collector up? {usual}"
         )
+    if not is_grpc and _is_web_page(url, port):
+        remedy = f"The usual port for OTLP over HTTP is {_USUAL_PORTS['http/protobuf']}."
+        return Finding("problem", f"{endpoint.label} answers with a web page", remedy)
     if (complaint := _complaint(endpoint)) is None:
         return Finding("ok", f"{endpoint.label} takes spans over {endpoint.protocol}")
     text = f"{endpoint.label} does not take spans over {endpoint.protocol}: {complaint}"
     return Finding("problem", text, _remedy(endpoint, url, complaint))
+
+
+def _is_web_page(url: SplitResult, port: int) -> bool:
+    """A page that is served for every path looks like success to the exporter."""
+    connect = http.client.HTTPSConnection if url.scheme == "https" else http.client.HTTPConnection
+    path = url.path if os.environ.get("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT") else url.path.rstrip("/") + _PATH
+    with (
+        contextlib.suppress(OSError, ValueError, http.client.HTTPException),
+        contextlib.closing(connect(url.hostname or "", port, timeout=_TIMEOUT_SECONDS)) as connection,
+    ):
+        connection.request("POST", path or "/", b"", {"content-type": "application/x-protobuf"})
+        response = connection.getresponse()
+        return response.status == 200 and "html" in response.getheader("content-type", "")
+    return False
 
 
 def _remedy(endpoint: Endpoint, url: SplitResult, complaint: str) -> str:

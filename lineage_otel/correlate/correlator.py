@@ -251,7 +251,8 @@ class Correlator:
         if conversation and (card.ok or card.calls):
             keys.append(index_key("conversation", conversation))
         if not is_open:
-            keys += reply_keys(turn) if message and not card.calls else []
+            named = None if card.run.session_source == "generated" else card.run.session_id
+            keys += reply_keys(turn, named) if message and not card.calls else []
             keys += [index_key("attempt", card.chain)] if flight.retried or not card.ok else []
         flight.run.last = card
         keys = list(set(keys) - flight.filed)

@@ -10,6 +10,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterable, Sequence
 from enum import IntEnum
+from itertools import islice
 
 from msgspec import Struct
 
@@ -18,6 +19,7 @@ from lineage_otel.correlate.transcript import Transcript, Turn
 from lineage_otel.records import Method
 
 _KIND_CHANGES = re.compile(r"(?=[0-9][A-Za-z]|[A-Za-z][0-9]|[a-z][A-Z])")
+_LOOK_BACK = 256
 _PUNCTUATION = re.compile(r"[\W_]+")
 
 
@@ -149,7 +151,7 @@ class Evidence:
         assert before is not None
         same_history = self.find(index_key("history", before.trail))
         candidates = [card for card in same_history if turn.gist in (card.gist, card.prefilled)]
-        for key in reply_keys(turn):
+        for key in reply_keys(turn, self._session_id):
             if not candidates and len(self.find(key)) < CROWD:
                 candidates = self.find(key)
         matches = []
@@ -262,6 +264,8 @@ class Evidence:
             # A reply can be echoed in part, or merged with another, but not both.
             if not (signed or own) and found < min(len(echoes), len(issuer.calls)):
                 continue
+            if tier == Tier.CONTENT and not akin and _is_echoed_before(call, first):
+                continue
             match.rank = (tier, session, signed, own, first is turn)
             if tier <= Tier.ID_AND_HISTORY:
                 is_open = self.is_open(match)
@@ -295,11 +299,12 @@ def _is_sound(match: Match) -> bool:
     return match.issuer.ok or match.issuer.open
 
 
-def reply_keys(turn: Turn) -> list[int]:
+def reply_keys(turn: Turn, named_session: str | None) -> list[int]:
     """The keys that find a reply without calls after the history before it has changed."""
     keys = []
     if turn.before is not None and turn.before.role == "user":
         keys.append(index_key("reply", f"{turn.before.gist}:{turn.gist}"))
+        keys += [index_key("session reply", f"{turn.gist}:{named_session}")] if named_session else []
     if turn.distinctive:
         keys.append(index_key("reply", turn.gist))
     return keys
@@ -309,6 +314,12 @@ def _fit(issuer: Issuer, before: Turn) -> Fit:
     if before.trail == issuer.trail:
         return Fit.EXACT if before.chain == issuer.chain else Fit.APART_FROM_IDS
     return Fit.LAST_MESSAGE if before.gist in issuer.recent[:1] else Fit.NONE
+
+
+def _is_echoed_before(call: CallCard, first: Turn) -> bool:
+    """Whether an earlier turn of the request is this call, so that a later one only looks like it."""
+    earlier = islice(first.backwards(), 1, _LOOK_BACK) if looks_random(call.id or "") else ()
+    return any(call.has_id(echo.id) for turn in earlier for echo in turn.calls)
 
 
 def _shared_context(issuer: Issuer, first: Turn) -> int:

@@ -93,11 +93,13 @@ def next_turn(before: Turn, message: Message, item: int = 0) -> Turn:
             others.append(part.digest or part.url)
         elif type(part) is Native and message.role != "assistant":
             others.append(part.block)
-    text = "".join(texts).strip()
+    text, thought = "".join(texts).strip(), ""
+    if message.role == "assistant" and text.startswith("<think>") and "</think>" in text:
+        thought, _, text = (piece.strip() for piece in text.partition("</think>"))  # Clients drop this too.
     asked = [(call.name, call.arguments) for call in calls]
     gist = xxh(_canonical((message.role, text, others, asked, message.is_error))) % _PRIME
     ids = [call.id for call in calls] or message.call_id
-    digest = xxh(_canonical(ids), gist) % _PRIME if ids else gist
+    digest = xxh(_canonical(ids) + thought.encode(), gist) % _PRIME if ids or thought else gist
     return Turn(
         before,
         before.position + 1,

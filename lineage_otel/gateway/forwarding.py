@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import asyncio
 import os
 import time
 import urllib.request
 from collections.abc import AsyncIterator
+from typing import Any
 
 import aiohttp
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 from multidict import CIMultiDict, MultiMapping
 from yarl import URL
 
@@ -33,6 +36,9 @@ _FOR_THE_GATEWAY = frozenset(
 )
 _AUTOMATIC_HEADERS = ("Accept", "Accept-Encoding", "Content-Type", "User-Agent")
 _CONNECT_SECONDS = 30
+_KEEP_ALIVE_SECONDS = 4
+"""Under the 5 s after which common servers close an idle connection: a request sent then would be lost."""
+HEAD_LIMITS: dict[str, Any] = {"max_line_size": 65_536, "max_field_size": 65_536}
 _NETWORK_ERRORS = (aiohttp.ClientError, OSError, TimeoutError)
 
 
@@ -60,12 +66,12 @@ class Forwarder:
         self._proxies: dict[str | None, str | None] = {}
         self._outer_gateway = os.environ.get(client_headers.GATEWAY_VARIABLE)
         self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0),
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_ALIVE_SECONDS),
             cookie_jar=aiohttp.DummyCookieJar(),
             timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS),  # Else the client decides how long.
             auto_decompress=False,
             skip_auto_headers=_AUTOMATIC_HEADERS,
-            max_field_size=65_536,
+            **HEAD_LIMITS,
         )
 
     async def close(self) -> None:
@@ -88,7 +94,11 @@ class Forwarder:
                     exchange = await recorder.abegin(Outgoing(str(url), request.headers, body.head), origin)
             reply = await self._send(request, url, body)
         except (TooLarge, *_NETWORK_ERRORS) as error:
-            status, kind, reason = 502, type(error).__name__, f"{url.host} did not answer ({_cause(error)})"
+            status, kind, reason = (
+                502,
+                type(error).__name__,
+                f"{url.host} gave no usable answer ({_cause(error)})",
+            )
             if body.too_large:
                 status, kind, reason = 413, "413", f"the request is over {self._max_request_bytes} bytes"
             if exchange is not None:
@@ -132,16 +142,29 @@ async def _relay(request: web.Request, reply: aiohttp.ClientResponse, exchange: 
     if exchange is not None:
         exchange.respond(reply.status, reply.headers)
         chunks = exchange.atee(chunks)
+    watch = asyncio.create_task(_watch_framing(reply))
     try:
         await response.prepare(request)
         async for chunk in chunks:
             await response.write(chunk)
         await response.write_eof()
-    except _NETWORK_ERRORS:
+    except (*_NETWORK_ERRORS, HttpProcessingError):
         # One side has broken off. Ending the body properly would tell the client that it is whole.
         if request.transport is not None:
             request.transport.close()
+    finally:
+        watch.cancel()
     return response
+
+
+async def _watch_framing(reply: aiohttp.ClientResponse) -> None:
+    """aiohttp reports a broken chunk to the connection alone, and the body's reader would wait for ever."""
+    while True:
+        await asyncio.sleep(0.5)
+        protocol = reply.connection.protocol if reply.connection else None
+        if protocol is not None and isinstance(protocol.exception(), HttpProcessingError):
+            reply.content.set_exception(aiohttp.ClientPayloadError("The body's framing is broken."))
+            return
 
 
 class _Body:
@@ -194,7 +217,9 @@ class _Body:
 def _end_to_end(headers: MultiMapping[str], also_dropped: frozenset[str] = frozenset()) -> CIMultiDict[str]:
     named = {name.strip().lower() for value in headers.getall("connection", ()) for name in value.split(",")}
     dropped = _HOP_BY_HOP | also_dropped | named
-    return CIMultiDict([(name, value) for name, value in headers.items() if name.lower() not in dropped])
+    spelling = {name.lower(): name for name in headers}  # Of names that differ in case, aiohttp keeps one.
+    kept = [(spelling[name.lower()], value) for name, value in headers.items() if name.lower() not in dropped]
+    return CIMultiDict(kept)
 
 
 def _cause(error: BaseException) -> str:

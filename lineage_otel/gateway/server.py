@@ -18,7 +18,7 @@ from lineage_otel.background import Background
 from lineage_otel.capture import client_headers
 from lineage_otel.gateway.config import HEALTH, Config, GatewayError
 from lineage_otel.gateway.errors import refusal
-from lineage_otel.gateway.forwarding import Forwarder, drop_added_headers
+from lineage_otel.gateway.forwarding import HEAD_LIMITS, Forwarder, drop_added_headers
 from lineage_otel.guard import contained
 from lineage_otel.recorder import Recorder, start_recorder
 
@@ -84,7 +84,7 @@ class Gateway:
             logger=_log,
             auto_decompress=False,
             handler_cancellation=True,
-            max_field_size=65_536,
+            **HEAD_LIMITS,
             shutdown_timeout=0.1,
         )
         try:

@@ -149,3 +149,33 @@ def test_any_session_id_gives_a_safe_name_of_its_own():
     names = [file_name(text, "c") for text in ("../../x", "/x", "X", "x", "", "\0\ud800", "é" * 999, "-rf")]
     assert len({name.lower() for name in names}) == len(names)
     assert all(name[0].isalnum() and name.isascii() and "/" not in name and len(name) < 99 for name in names)
+
+
+def test_a_prefill_is_noted_on_its_reply(tap, exported):
+    tap.send([user("a"), says("{")], says("1}"))
+    tap.send([user("a"), says("{1}"), user("b"), says("{")], says("2}"))
+    steps = exported()["steps"]
+    assert [(s["message"], s.get("is_copied_context")) for s in steps] == [
+        (t, None) for t in ("a", "1}", "b", "2}")
+    ]
+    assert steps[3]["extra"]["lineage"]["prefill"] == "{"
+
+
+def test_a_retry_after_compaction_is_no_branch(tap, exported):
+    tap.send([user("go")], asks(call("c")))
+    for reply in (None, says("done")):
+        tap.send([user("summary"), asks(call("c")), result("c")], reply)
+    steps = exported()["steps"]
+    assert [step["source"] for step in steps] == ["user", "agent", "system", "agent"]
+    assert "branches_from_step" not in steps[3]["extra"]["lineage"]
+
+
+def test_each_pruning_is_shown(tap, exported):
+    for turn in range(4):
+        rounds = [
+            (asks(call(f"c{n}", n=n)), result(f"c{n}", "r" if n + 1 == turn else "[x]")) for n in range(turn)
+        ]
+        tap.send(
+            [user("go"), *(message for pair in rounds for message in pair)], asks(call(f"c{turn}", n=turn))
+        )
+    assert sum("context_management" in step.get("extra", {}) for step in exported()["steps"]) == 2

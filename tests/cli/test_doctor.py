@@ -10,6 +10,7 @@ import lineage_otel
 from lineage_otel import capture
 from lineage_otel.checkup import check_collector, check_index, check_libraries, check_store
 from lineage_otel.settings import load_settings
+from tests.support.loopback import Server
 from tests.support.process import cli
 from tests.support.redis_server import RedisServer, free_port
 
@@ -76,3 +77,18 @@ def test_an_index_that_is_down():
 def test_an_index_that_works():
     with RedisServer() as server:
         assert [f.verdict for f in check_index(load_settings({"index": server.url}))] == ["ok"]
+
+
+def test_a_viewers_page_is_not_a_collector(monkeypatch):
+    server = Server(lambda http: http.send_whole(200, "text/html", b"<p>Hello"))
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", f"http://127.0.0.1:{server.server_port}")
+    try:
+        assert "a web page" in problem(check_collector())
+    finally:
+        server.stop()
+
+
+def test_a_malformed_header_is_reported_and_not_quoted(receiver, monkeypatch, caplog):
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_HEADERS", "Authorization: Bearer SECRET==")
+    assert "NAME=VALUE" in (report := problem(check_collector()))
+    assert "SECRET" not in report + caplog.text

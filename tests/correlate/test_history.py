@@ -170,3 +170,22 @@ def test_an_inferred_subagent_stays_under_its_call_for_later_turns(tap):
     [tool] = tap.tools
     assert [runs[turn.run_id].parent_span_id for turn in turns] == [tool.span_id] * 2
     assert runs[turns[0].run_id].prompt == task
+
+
+def test_an_unseen_call_is_not_taken_for_the_equal_one_before_it(tap):
+    seen, unseen = "call_Zk3v9Qw1LmX7pB2c", "call_h7Tq2Wd8RnY4sK1e"
+    first = tap.send([HI], asks(call(seen, "poll")))
+    history = [HI, asks(call(seen, "poll")), result(seen), asks(call(unseen, "poll")), result(unseen)]
+    assert keys(tap.send(history, DONE)) == [f"{first.span_id}.0", None]
+
+
+def test_a_reply_is_known_without_its_inline_thinking(tap):
+    first = tap.send([HI], says("<think>Hm.</think>\nCold."))
+    second = tap.send([HI, says("Cold."), user("Sure?")], DONE)
+    assert (second.previous_span_id, second.kept_messages, second.edited) == (first.span_id, 1, False)
+
+
+def test_in_a_named_session_a_short_reply_is_known_after_a_changed_prompt(tap):
+    first = tap.send([user("Context. Oslo?")], says("Cold."), session_id="s")
+    second = tap.send([user("Oslo?"), says("Cold."), user("Context. Rome?")], DONE, session_id="s")
+    assert second.previous_span_id == first.span_id

@@ -233,3 +233,28 @@ def test_the_client_names_the_session_and_the_parent(provider, receiver, through
     assert {(run.parent_span_id, run["lineage.session.source"]) for run in spans.runs} == {
         ("b" * 16, "client")
     }
+
+
+def test_a_broken_chunk_breaks_the_reply_off(serve, through):
+    started = threading.Event()
+
+    def upstream(http):
+        http.send_head(200, {"transfer-encoding": "chunked"})
+        http.wfile.write(b"5\r\nhello\r\n")
+        started.wait(30)
+        http.wfile.write(b"not a chunk\r\n\r\n")
+
+    with (
+        through(serve(upstream)).stream("GET", "/file") as response,
+        pytest.raises(httpx.RemoteProtocolError),
+    ):
+        for chunk in response.iter_raw():
+            assert chunk == b"hello"
+            started.set()
+
+
+def test_a_header_repeated_in_another_case_keeps_both_values(serve, through):
+    client = through(
+        serve(lambda http: http.send_whole(200, "text/plain", "".join(http.headers.get_all("x-a")).encode()))
+    )
+    assert client.get("/", headers=[("X-A", "1"), ("x-a", "2")]).text == "12"
