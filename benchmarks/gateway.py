@@ -19,6 +19,8 @@ from tests.support.receiver import Receiver
 from tests.support.script import sse
 
 LOOPS, TURNS = 100, 5
+PROVIDERS = {"answers at once": 0, "takes 10 ms": 0.01}
+"""How long the provider thinks before its first chunk. The gateway correlates meanwhile."""
 STREAMS, WAVES, CHUNKS = 200, 12, 100
 
 
@@ -29,6 +31,8 @@ def chunk(delta, finish=None):
 async def reply(request):
     """The provider: a stream whose length, pace and closing call the client chooses."""
     await request.read()
+    if thinking := float(request.query["thinking"]):
+        await asyncio.sleep(thinking)
     response = web.StreamResponse(headers={"content-type": "text/event-stream"})
     await response.prepare(request)
     for _ in range(int(request.query["chunks"])):
@@ -48,13 +52,16 @@ async def provide():
     await asyncio.Event().wait()
 
 
-async def loop(client, url, turns, chunks, pause):
+async def loop(client, url, turns, chunks, pause, thinking=0):
     """One conversation. Returns the milliseconds from each request to its first chunk."""
     messages, waits = [{"role": "user", "content": secrets.token_hex(8)}], []
     for turn in range(turns):
         call_id = f"call_{secrets.token_hex(12)}" if turn + 1 < turns else ""
         body = json.dumps({"model": "m", "stream": True, "messages": messages, "tools": TOOLS}).encode()
-        query, start = {"chunks": chunks, "pause": pause, "call": call_id}, time.perf_counter()
+        query, start = (
+            {"chunks": chunks, "pause": pause, "call": call_id, "thinking": thinking},
+            time.perf_counter(),
+        )
         async with client.post(f"{url}/chat/completions", params=query, data=body) as response:
             await response.content.readany()
             waits.append((time.perf_counter() - start) * 1000)
@@ -67,16 +74,19 @@ async def loop(client, url, turns, chunks, pause):
 
 async def drive(direct, proxied, pid):
     async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as client:
-        waits = {direct: [], proxied: []}
-        for number in range(LOOPS + 10):
-            for url, kept in waits.items():
-                measured = await loop(client, url, TURNS, 2, 0.002)
-                kept += measured if number >= 10 else []
+        added = {}
+        for provider, thinking in PROVIDERS.items():
+            waits = {direct: [], proxied: []}
+            for number in range(LOOPS + 10):
+                for url, kept in waits.items():
+                    measured = await loop(client, url, TURNS, 2, 0.002, thinking)
+                    kept += measured if number >= 10 else []
+            added[provider] = statistics.median(waits[proxied]) - statistics.median(waits[direct])
         memory = []
         for _ in range(WAVES):
             await asyncio.gather(*(loop(client, proxied, 1, CHUNKS, 0.02) for _ in range(STREAMS)))
             memory.append(resident_mb(pid))
-    return statistics.median(waits[proxied]) - statistics.median(waits[direct]), memory
+    return added, memory
 
 
 def measure():
@@ -95,8 +105,9 @@ def measure():
         gateway, url = serve(process.CLI, "proxy", "--port", 0, "--upstream", f"up={direct}")
         added, memory = asyncio.run(drive(direct, f"{url}/up", gateway.pid))
         stack.close()
-        assert len(receiver.spans().interceptions) == (LOOPS + 10) * TURNS + STREAMS * WAVES
-    yield "Gateway: added to the first chunk, median", f"{added:.2f} ms", "2 ms"
+        assert len(receiver.spans().interceptions) == (LOOPS + 10) * TURNS * len(PROVIDERS) + STREAMS * WAVES
+    for provider, milliseconds in added.items():
+        yield f"Gateway: added to the first chunk; provider {provider}", f"{milliseconds:.2f} ms", "2 ms"
     waves = f"{memory[1]:.0f} MB after wave 2, {memory[-1]:.0f} MB after wave {WAVES}"
     yield f"Gateway: memory under waves of {STREAMS} streams", waves, "flat"
 

@@ -36,6 +36,8 @@ _FOR_THE_GATEWAY = frozenset(
 )
 _AUTOMATIC_HEADERS = ("Accept", "Accept-Encoding", "Content-Type", "User-Agent")
 _CONNECT_SECONDS = 30
+_TURNS_TO_SEND = 2
+"""Of the event loop, until a request is written to a connection that is already open."""
 _KEEP_ALIVE_SECONDS = 4
 """Under the 5 s after which common servers close an idle connection: a request sent then would be lost."""
 HEAD_LIMITS: dict[str, Any] = {"max_line_size": 65_536, "max_field_size": 65_536}
@@ -81,6 +83,7 @@ class Forwarder:
         """If the client hangs up, aiohttp cancels this, which closes the upstream connection."""
         body = _Body(request, self._max_request_bytes)
         exchange = None
+        sending: asyncio.Task[aiohttp.ClientResponse] | None = None
         try:
             body.check(request.content_length or 0)
             recorder = self._recorder
@@ -90,9 +93,14 @@ class Forwarder:
                 origin = Origin(time=time.time_ns(), parent=Foreign(*parent) if parent else None)
                 origin.client_session_id = client_headers.session_of(request.headers)
                 await body.read_ahead(recorder.settings.max_body_bytes)
+                outgoing = Outgoing(str(url), request.headers, body.head)
+                sending = asyncio.create_task(self._send(request, url, body))
+                for _ in range(_TURNS_TO_SEND):  # Then we correlate while the provider thinks.
+                    await asyncio.sleep(0)
                 with contained("reading a request"):
-                    exchange = await recorder.abegin(Outgoing(str(url), request.headers, body.head), origin)
-            reply = await self._send(request, url, body)
+                    exchange = await recorder.abegin(outgoing, origin)
+                del outgoing
+            reply = await (sending or self._send(request, url, body))
         except (TooLarge, *_NETWORK_ERRORS) as error:
             status, kind, reason = (
                 502,
@@ -105,6 +113,8 @@ class Forwarder:
                 exchange.finish(Failure(kind, reason))
             return refusal(request, status, reason)
         except BaseException as error:
+            if sending is not None:
+                _call_off(sending)
             if exchange is not None:
                 exchange.finish(error)
             raise
@@ -134,6 +144,15 @@ class Forwarder:
             direct = is_loopback(url.host or "") or urllib.request.proxy_bypass(url.host or "")
             self._proxies[url.host] = None if direct else urllib.request.getproxies().get(url.scheme)
         return self._proxies[url.host]
+
+
+def _call_off(sending: asyncio.Task[aiohttp.ClientResponse]) -> None:
+    def close(task: asyncio.Task[aiohttp.ClientResponse]) -> None:
+        if not task.cancelled() and task.exception() is None:
+            task.result().close()
+
+    sending.add_done_callback(close)
+    sending.cancel()
 
 
 async def _relay(request: web.Request, reply: aiohttp.ClientResponse, exchange: Exchange | None) -> Relayed:

@@ -210,6 +210,8 @@ def test_gunicorn_workers(receiver, tmp_path, options):
 
 @pytest.mark.parametrize("earlier", [0, 1], ids=["before the first call", "after the first call"])
 def test_gevent_may_patch_after_we_start(receiver, earlier):
+    if earlier and sys.version_info[:2] == (3, 12):
+        pytest.xfail("on Python 3.12 the spans stay in the store, as docs/operations.md says")
     source = f"""
         for _ in range({earlier}):
             converse()
