@@ -2,8 +2,10 @@
 
 import asyncio
 import functools
+import sys
 
 import anthropic
+import pytest
 from pydantic_ai import Agent
 from pydantic_ai.models.anthropic import AnthropicModel
 
@@ -73,6 +75,8 @@ def async_runner(tools=TOOLS, **options):
 
 
 def agent_of(tools=TOOLS, name="forecaster", **options):
+    if sys.version_info < (3, 11):
+        pytest.skip("the last pydantic-ai for Python 3.10 does not work with today's anthropic SDK")
     return Agent(AnthropicModel(MODEL), name=name, tools=tools, model_settings={"max_tokens": 256}, **options)
 
 

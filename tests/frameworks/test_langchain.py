@@ -2,6 +2,7 @@ import asyncio
 import json
 from typing import Annotated
 
+import openai
 import pytest
 from langchain.agents import create_agent
 from langchain.tools import ToolRuntime
@@ -23,7 +24,9 @@ CALL = {"type": "tool_call", "name": "weather", "args": {"city": "Oslo"}, "id": 
 
 
 def agent_with(tools, name="meteo", **options):
-    return create_agent(ChatOpenAI(model="scripted"), tools, name=name, **options)
+    # By default, some versions share one async client among all event loops.
+    model = ChatOpenAI(model="scripted", http_async_client=openai.DefaultAsyncHttpxClient())
+    return create_agent(model, tools, name=name, **options)
 
 
 def stream(agent):

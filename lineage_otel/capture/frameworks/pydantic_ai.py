@@ -45,7 +45,8 @@ def _hook_runs(module: ModuleType) -> None:
     hook(_PreparedAgentRun, "open", (), _hook_open)
     hook(module.ModelRequestNode, "run", ("ctx",), _hook_request)
     hook(module.ModelRequestNode, "stream", ("ctx",), _hook_stream)
-    hook(_ContinuationStreamedResponse, "_opening_segment", (), _hook_segment)
+    if hasattr(_ContinuationStreamedResponse, "_opening_segment"):  # Older versions send at once.
+        hook(_ContinuationStreamedResponse, "_opening_segment", (), _hook_segment)
 
 
 def _hook_open(original: Any) -> Any:

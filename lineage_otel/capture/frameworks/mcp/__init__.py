@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import importlib
 import inspect
@@ -23,7 +24,7 @@ def install(module: ModuleType) -> None:
     _hook("client.session.ClientSession.call_tool", _client, "name", "arguments", "meta")
     _hook("client.stdio._create_platform_compatible_process", _spawn, "command", "env", "cwd")
     _hook("client.client.Client.call_tool", _client, "name", "arguments", "meta")
-    _hook("server.runner.ServerRunner._wrap", _server, "handler")
+    _hook("server.lowlevel.server.Server.get_request_handler", _server, "method")
     _hook("server.mcpserver.server.MCPServer.call_tool", _errors, "name")
     _hook("server.mcpserver.utilities.func_metadata.FuncMetadata.convert_result", _returns, "result")
 
@@ -70,13 +71,19 @@ def _server(original: Callable[..., Any]) -> Callable[..., Any]:
     """We go innermost: what the server's middleware refuses is no execution."""
 
     async def handle(handler: Coroutine, context: Any, params: Any) -> Any:
-        if context.method != "tools/call" or not is_watched():
+        if not is_watched():
             return await handler(context, params)
         from lineage_otel.capture.frameworks.mcp.server import serve
 
         return await serve(handler, context, params)
 
-    return lambda self, handler: original(self, functools.partial(handle, handler))
+    def get_request_handler(self: Any, method: str) -> Any:
+        entry = original(self, method)
+        if entry is None or method != "tools/call":
+            return entry
+        return dataclasses.replace(entry, handler=functools.partial(handle, entry.handler))
+
+    return get_request_handler
 
 
 def _errors(original: Coroutine) -> Coroutine:
