@@ -32,7 +32,8 @@ def provider_name(host: str | None, format: str) -> str:
     if "bedrock" in host and host.endswith((".amazonaws.com", ".api.aws")):
         return "aws.bedrock"
     for domain, name in _BY_DOMAIN.items():
-        if host == domain or host.endswith((f".{domain}", f"-{domain}" if "googleapis" in domain else "/")):
+        regional = "googleapis" in domain and host.endswith(f"-{domain}")  # As in us-east5-aiplatform.
+        if host == domain or host.endswith(f".{domain}") or regional:
             return name
     maker = format.partition("-")[0]
     return _BY_FORMAT.get(maker, maker)

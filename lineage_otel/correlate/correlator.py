@@ -215,7 +215,7 @@ class Correlator:
         """Bring the record and its card up to date; ``ready`` is None at the end."""
         record, message, is_open = flight.record, reply.message, ready is not None
         turn = next_turn(flight.tail, message or Message("assistant"))
-        announced, filed = len(flight.card.calls), set(flight.card.calls)
+        announced, carded = len(flight.card.calls), set(flight.card.calls)
         record.end, record.open = now, is_open
         record.output, record.alternatives, record.usage = message, reply.alternatives, reply.usage
         record.response_id, record.response_model = reply.id, reply.model
@@ -238,7 +238,7 @@ class Correlator:
         record.issued = [call.id or card.key(position) for position, call in enumerate(turn.calls)]
 
         keys, flight.keys = flight.keys, []
-        for call in (call for call in card.calls if call not in filed):
+        for call in set(card.calls) - carded:
             keys.append(content_key(call))
             keys += [index_key("id", call_id) for call_id in (call.id, *call.aliases) if call_id]
         if announced < len(card.calls) and message:

@@ -30,13 +30,7 @@ class Resent:
     """Spans that a live process is sending."""
 
 
-def resend(
-    database: Database,
-    send: Send,
-    *,
-    destination: str | None = None,
-    progress: Callable[[int], None] = lambda count: None,
-) -> Resent:
+def resend(database: Database, send: Send, *, destination: str | None = None) -> Resent:
     """With a ``destination``, only the spans of processes that were sending there."""
     outcome = Resent()
     is_down = False
@@ -49,9 +43,7 @@ def resend(
             continue
         try:
             if not is_down:
-                sent, is_down = _send_all(
-                    database, process, msgspec.json.decode(style, type=SpanStyle), send, progress
-                )
+                sent, is_down = _send_all(database, process, msgspec.json.decode(style, type=SpanStyle), send)
                 outcome.sent += sent
             outcome.refused += outbox.count_waiting(database, process)
         finally:
@@ -59,9 +51,7 @@ def resend(
     return outcome
 
 
-def _send_all(
-    database: Database, process: str, style: SpanStyle, send: Send, progress: Callable[[int], None]
-) -> tuple[int, bool]:
+def _send_all(database: Database, process: str, style: SpanStyle, send: Send) -> tuple[int, bool]:
     """How many were taken, and whether the collector is down. A refused batch is halved to find the cause."""
     sent, size, refusals = 0, _BATCH, 0
     skipped: set[str] = set()
@@ -69,7 +59,6 @@ def _send_all(
         stopwatch = Stopwatch()
         done = send(batch, style)
         database.patiently(functools.partial(outbox.mark_sent, span_ids=done))
-        progress(len(done))
         sent += len(done)
         if len(done) == len(batch):
             size, refusals = min(2 * size, _BATCH), 0

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-import contextvars
 import threading
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from lineage_otel.background import Background
 from lineage_otel.guard import warn_once
 from lineage_otel.reentry import CRITICAL
 
@@ -111,9 +111,7 @@ class RedisLink:
 
     def _probe_in_background(self) -> None:
         if not self._closed and self._probing.acquire(blocking=False):
-            thread = threading.Thread(target=self._probe, name="lineage-otel-index", daemon=True)
-            with contextlib.suppress(RuntimeError):  # The interpreter is already exiting.
-                contextvars.Context().run(thread.start)
+            Background("index", self._probe).try_start()
 
     def _probe(self) -> None:
         """The pause grows while the server keeps failing, even if it answers in between."""

@@ -17,6 +17,7 @@ from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from typing import Any
 
+from lineage_otel.background import Background
 from lineage_otel.waiting import in_asyncio
 
 Request = tuple[tuple[Any, ...], Future[Any]]
@@ -31,8 +32,7 @@ def _shared_loop() -> asyncio.AbstractEventLoop:
     with _lock:
         if os.getpid() not in _loops:
             loop = _loops[os.getpid()] = asyncio.new_event_loop()
-            thread = threading.Thread(target=loop.run_forever, name="lineage-otel-intercepts", daemon=True)
-            contextvars.Context().run(thread.start)
+            contextvars.Context().run(Background("intercepts", loop.run_forever).start)
         return _loops[os.getpid()]
 
 
@@ -112,7 +112,7 @@ def _in_thread(work: Callable[[], Any]) -> Future[Any]:
             _settle(done, None, error)
 
     context = contextvars.copy_context()
-    threading.Thread(target=context.run, args=(run,), name="lineage-otel-intercept", daemon=True).start()
+    Background("intercept", lambda: context.run(run)).start()
     return done
 
 
