@@ -6,6 +6,7 @@ the two. The field numbers are those of OTLP 1.x, which are frozen.
 
 from __future__ import annotations
 
+import functools
 import struct
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -26,9 +27,13 @@ def export_request(resource: Mapping[str, Any], scope: tuple[str, str], spans: I
 
 
 def request_of(resource: Mapping[str, Any], scope: tuple[str, str], encoded_spans: Iterable[bytes]) -> bytes:
-    scope_message = _field(b"\x0a", scope[0].encode()) + _field(b"\x12", scope[1].encode())
-    scope_spans = b"".join([_field(b"\x0a", scope_message), *[_field(b"\x12", s) for s in encoded_spans]])
-    return _field(b"\x0a", _field(b"\x0a", _pairs(b"\x0a", resource)) + _field(b"\x12", scope_spans))
+    """The spans can be megabytes, so they are copied once, and not again for each message around them."""
+    pieces = [_field(b"\x0a", _field(b"\x0a", scope[0].encode()) + _field(b"\x12", scope[1].encode()))]
+    for span in encoded_spans:
+        pieces += (b"\x12", _varint(len(span)), span)
+    size = sum(map(len, pieces))
+    start = _field(b"\x0a", _pairs(b"\x0a", resource)) + b"\x12" + _varint(size)
+    return b"".join([b"\x0a", _varint(len(start) + size), start, *pieces])
 
 
 def encode_span(span: SpanData) -> bytes:
@@ -44,7 +49,9 @@ def encode_span(span: SpanData) -> bytes:
         _cached.clear()
     for pair in span.attributes.items():
         value = pair[1]
-        if type(value) is list or (type(value) is str and len(value) > _MAX_CACHED_LENGTH):
+        if type(value) is str and len(value) > _MAX_CACHED_LENGTH:
+            parts += (_before_text(b"\x4a", pair[0], len(text := value.encode())), text)
+        elif type(value) is list:
             parts.append(_pair(b"\x4a", *pair))
         else:
             parts.append(_cached.get(pair) or _cached.setdefault(pair, _pair(b"\x4a", *pair)))
@@ -68,11 +75,17 @@ def _pairs(tag: bytes, attributes: Mapping[str, Any]) -> bytes:
 
 
 def _pair(tag: bytes, key: str, value: Any) -> bytes:
-    name = _field(b"\x0a", key.encode())
-    if type(value) is str and (size := len(text := value.encode())) + len(name) < 124:
-        # The usual attribute, in which each of the three lengths takes one byte.
-        return b"%b%c%b\x12%c\x0a%c%b" % (tag, size + len(name) + 4, name, size + 2, size, text)
-    return _field(tag, name + _field(b"\x12", _any_value(value)))
+    if type(value) is str:
+        return _before_text(tag, key, len(text := value.encode())) + text
+    return _field(tag, _field(b"\x0a", key.encode()) + _field(b"\x12", _any_value(value)))
+
+
+@functools.lru_cache(maxsize=_MAX_CACHED)
+def _before_text(tag: bytes, key: str, size: int) -> bytes:
+    """All of an attribute but its text, which has this many bytes. IDs differ, but their lengths recur."""
+    value = b"\x0a" + _varint(size)
+    start = _field(b"\x0a", key.encode()) + b"\x12" + _varint(len(value) + size) + value
+    return tag + _varint(len(start) + size) + start
 
 
 def _any_value(value: Any) -> bytes:
@@ -93,8 +106,6 @@ def _field(tag: bytes, data: bytes) -> bytes:
 
 
 def _varint(number: int) -> bytes:
-    if 128 <= number < 16_384:
-        return b"%c%c" % (number & 127 | 128, number >> 7)
     data = bytearray()
     while number >= 128:
         data.append(number & 127 | 128)

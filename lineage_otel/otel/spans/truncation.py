@@ -13,7 +13,7 @@ from lineage_otel.util.jsonio import encode, loads
 
 _DATA_URI = re.compile(r"data:([\w.+-]+/[\w.+-]+)(?:;[\w=.-]+)*;base64,([A-Za-z0-9+/]{64,}={0,2})")
 _MEDIA_TYPE_KEYS = ("mimeType", "mime_type", "media_type")
-_MEDIA_HINTS = (b";base64,", b'"data":"', b'"blob":"', b'"data\\":', b'"blob\\":')
+_MEDIA_KEY = re.compile(rb'"(?:data|blob)(?:":"|\\":)')
 _INLINE_MEDIA = re.compile(r'"(?:data|blob)": ?"[A-Za-z0-9+/]{64}')
 
 
@@ -62,9 +62,10 @@ class Truncator:
         limit = limit or self.limit
         data = encode(value)
         size = len(data)
-        if size <= min(limit, self.limit) and (opaque or not _may_have_media(data)):
-            return data.decode()
-        if size <= limit and _largest_item(value) <= self.limit and not _may_have_media(data):
+        if size <= min(limit, self.limit):
+            if opaque or not _may_have_media(data):
+                return data.decode()
+        elif size <= limit and _largest_item(value) <= self.limit and not _may_have_media(data):
             return data.decode()
         strings, items = min(self.limit, limit), limit
         while strings >= 48:
@@ -111,7 +112,8 @@ def _media(media_type: str, text: str) -> str:
 
 
 def _may_have_media(data: bytes) -> bool:
-    return any(hint in data for hint in _MEDIA_HINTS)
+    """Looking for one character is many times quicker than for several."""
+    return (b";" in data and b";base64," in data) or _MEDIA_KEY.search(data) is not None
 
 
 def _largest_item(value: Any) -> int:
