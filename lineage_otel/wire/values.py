@@ -74,7 +74,9 @@ def is_used(value: Any, depth: int = 4) -> bool:
 def used_member(holder: Json, *names: str) -> Any:
     """The first of these members that holds anything, or else the first that is there."""
     found = [holder[name] for name in names if holder.get(name) is not None]
-    return next(filter(is_used, found), found[0] if found else None)
+    if len(found) > 1:
+        return next(filter(is_used, found), found[0])
+    return found[0] if found else None
 
 
 def present(value: Any) -> Json:

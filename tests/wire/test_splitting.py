@@ -1,5 +1,6 @@
 """Generated streams of every format, cut at generated places."""
 
+import json
 from itertools import cycle
 
 import pytest
@@ -49,3 +50,17 @@ def test_a_stream_gives_the_same_reply_however_it_is_split(name, thought, said, 
 
     cut = body[: int(len(body) * kept)]
     assert read(path, split(cut, sizes), **options) == read(path, [cut], **options)
+
+
+@pytest.mark.parametrize("name", ["responses", "messages"])
+def test_named_deltas_are_buffered_and_read_as_if_they_had_no_name(name):
+    path, content_type, events, _ = STREAMS[name]
+    eager, lazy = (reader(path, content_type) for _ in range(2))
+    buffered = 0
+    for event in events("Hm.", ["a", 'é"'] * 100, [("c0", "f", {"n": 1}), ("c1", "f", {"n": 2})]):
+        data = b"data: %b\n\n" % json.dumps(event).encode()
+        chunk = b"event: %b\n%b" % (event["type"].encode(), data)
+        eager.feed(data)
+        buffered += lazy.buffer(chunk) or bool(lazy.feed(chunk))
+        assert (lazy.ready, lazy.done) == (eager.ready, eager.done)
+    assert buffered > 190 and lazy.finish() == eager.finish()

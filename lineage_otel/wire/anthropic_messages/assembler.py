@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
 
 from lineage_otel.model.messages import Call, Failure, ProviderCall, Reply, Request
+from lineage_otel.util.interruptions import reraise_interruption
 from lineage_otel.wire.anthropic_messages.blocks import read_assistant
 from lineage_otel.wire.anthropic_messages.usage import read_usage
 from lineage_otel.wire.base import Assembler
@@ -13,6 +17,23 @@ from lineage_otel.wire.values import Json, count, label, obj, objects, present, 
 
 _DELTA_MEMBERS = ("text", "partial_json", "thinking", "signature", "content", "encrypted_content")
 _PAUSES = ("pause_turn", "compaction", "server_timeout")
+
+
+# Nearly every event only adds a few characters to one member. These structs decode such an event quickly.
+class _Addition(Struct, forbid_unknown_fields=True, gc=False):
+    type: str = ""
+    text: str = ""
+    partial_json: str = ""
+    thinking: str = ""
+
+
+class _PlainDelta(Struct, forbid_unknown_fields=True, gc=False):
+    type: Literal["content_block_delta"]
+    index: int
+    delta: _Addition
+
+
+_decode_plain = msgspec.json.Decoder(_PlainDelta).decode
 
 
 class _MessagesBlock:
@@ -54,6 +75,20 @@ class MessageAssembler(Assembler):
 
     def can_wait(self, lines: bytes) -> bool:
         return lines.startswith(b"event: content_block_delta") and lines.count(b"\n") <= 3
+
+    def take_frame(self, name: bytes, data: bytes) -> bool:
+        if name != b"content_block_delta":
+            return super().take_frame(name, data)
+        try:
+            event = _decode_plain(data)
+            fragments = self._by_index[event.index].fragments
+        except (ValueError, msgspec.DecodeError, KeyError) as error:
+            reraise_interruption(error)
+            return super().take_frame(name, data)
+        for member in ("text", "partial_json", "thinking"):
+            if fragment := getattr(event.delta, member):
+                fragments.setdefault(member, []).append(fragment)
+        return True
 
     def take_event(self, kind: str, event: Json) -> None:
         index = count(event.get("index"))

@@ -6,6 +6,7 @@ and every other ID that it was given becomes an alias.
 
 from __future__ import annotations
 
+import re
 from collections import deque
 from typing import Any
 
@@ -28,6 +29,7 @@ _TEXTS = {
     "response.mcp_call_arguments": ("mcp_call", "arguments", ""),
     "response.code_interpreter_call_code": ("code_interpreter_call", "code", ""),
 }
+_is_one_delta = re.compile(rb"event: response\.[a-z_]+\.delta\r?\ndata:[^\r\n]*\r?\n\r?\n").fullmatch
 
 
 def _is_search(item: Json) -> bool:
@@ -124,6 +126,9 @@ class ResponseAssembler(Assembler):
             output = list(filter(items.is_summary, output)) or output
         self._merge(output)
         self._advance(finished=True)
+
+    def can_wait(self, lines: bytes) -> bool:
+        return _is_one_delta(lines) is not None
 
     def take_event(self, kind: str, event: Json) -> None:
         if self._background and (number := count(event.get("sequence_number"))) is not None:
