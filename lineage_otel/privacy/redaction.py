@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, Literal, NamedTuple, get_args
 
 from msgspec.structs import replace
+from xxhash import xxh3_128_intdigest
 
 from lineage_otel.model.messages import Call, Failure, Message, Native, Part, ProviderCall, Reasoning, Text
 from lineage_otel.model.records import ArgumentSource, Interception, Record, Run, Tool
@@ -14,6 +15,7 @@ from lineage_otel.privacy.hiding import REDACTED
 from lineage_otel.util import jsonio
 from lineage_otel.util.guard import warn_once
 from lineage_otel.util.interruptions import reraise_interruption
+from lineage_otel.util.recent import RecentCache
 from lineage_otel.util.reentry import in_redactor
 
 Kind = Literal["messages", "arguments", "results", "annotations"]
@@ -23,9 +25,20 @@ class _Redactor(NamedTuple):
     function: Callable[[Any], Any]
     kinds: frozenset[str]
     whole: bool
+    results: RecentCache[tuple[str, int], bytes]
+    """What it made of a value, as JSON, by the session and the value's digest.
+
+    A tool's result is in two records, and a streamed call is stored several times. Sessions share nothing,
+    as a redactor may have other rules for another user.
+    """
 
 
 _redactors: dict[str, _Redactor] = {}
+_session: contextvars.ContextVar[str | None] = contextvars.ContextVar("lineage_otel.redacting", default=None)
+"""The session of the record that is being redacted."""
+_RESULTS_BYTES = 4 << 20
+_UNCHANGED = b"="
+"""In place of a result that is the same as the value. It is no JSON."""
 
 
 def add_redactor(
@@ -48,7 +61,7 @@ def add_redactor(
         raise ValueError(f"a redactor applies to {', '.join(get_args(Kind))}; not to {min(unknown)!r}")
     if not callable(redactor):
         raise TypeError(f"the redactor {name!r} is not callable")
-    entry = _Redactor(redactor, kinds, whole)
+    entry = _Redactor(redactor, kinds, whole, RecentCache(_RESULTS_BYTES))
     if _redactors.setdefault(name, entry) is not entry:
         raise ValueError(f"a redactor named {name!r} is already registered")
 
@@ -79,6 +92,7 @@ def redacted_source(source: ArgumentSource) -> ArgumentSource:
 
 def _redacted(record: Record) -> Record:
     in_redactor.set(True)  # In a copy of the context, so nothing has to be reset.
+    _session.set(record.session_id)
     copy = replace(record)
     if record.error is not None:
         kind = "results" if isinstance(record, Tool) else "messages"
@@ -139,17 +153,29 @@ def _value(value: Any, *kinds: str) -> Any:
         if value is None or redactor.kinds.isdisjoint(kinds):
             continue
         try:
-            if redactor.whole:
-                value = redactor.function(jsonio.loads(jsonio.encode(value)))
-            else:
-                value = _each_string(value, redactor.function)
-            value = jsonio.loads(jsonio.encode(jsonio.clean(value)))
+            value = _apply(redactor, value)
         except Exception as error:
             reraise_interruption(error)
             problem = type(error).__name__  # Its text may quote the content.
             warn_once(f"redactor {name}", f"the redactor {name!r} failed ({problem}), so content was dropped")
             return None
     return value
+
+
+def _apply(redactor: _Redactor, value: Any) -> Any:
+    data, session = jsonio.encode(value), _session.get()
+    key = None if session is None else (session, xxh3_128_intdigest(data))
+    if key is None or (result := redactor.results.get(key)) is None:
+        made = (
+            redactor.function(jsonio.loads(data))
+            if redactor.whole
+            else _each_string(value, redactor.function)
+        )
+        result = jsonio.encode(jsonio.clean(made))
+        result = _UNCHANGED if result == data else result
+    if key is not None:
+        redactor.results.put(key, result, len(result))
+    return value if result == _UNCHANGED else jsonio.loads(result)
 
 
 def _parsed(text: str) -> Any:

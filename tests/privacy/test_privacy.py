@@ -137,6 +137,48 @@ def test_redactors_change_only_what_is_recorded(
     assert spans.tool("call_c")["lineage.content.withheld"] == ["redacted"]
 
 
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_redactor_gets_each_text_of_a_session_once(provider, traced, redactor, stream):
+    seen = []
+    redactor(lambda text: seen.append(text) or text.replace("MARK", "***"))
+    provider.script = [Turn("MARK-plan", [Call("f", {"note": "MARK-argument"})]), Turn("MARK-answer")]
+    ChatAgent(tool=lambda *_: "MARK-result", stream=stream).run("MARK-prompt")
+    traced.finish()
+    kinds = ["answer", "argument", "plan", "prompt", "result"]
+    assert sorted(text for text in seen if "MARK" in text) == [f"MARK-{kind}" for kind in kinds]
+    assert b"***-result" in sent(traced.receiver) and b"MARK" not in sent(traced.receiver)
+
+
+def test_no_result_of_a_redactor_is_reused_in_another_session_or_after_it_was_added_again(traced, redactor):
+    hidden = set()
+
+    def hide(text):
+        return "***" if text in hidden else text
+
+    def run_in(session):
+        with lineage_otel.session(session):
+            lineage_otel.execute_tool("t", {}, lambda: "Oslo")
+
+    redactor(hide)
+    run_in("first")
+    hidden.add("Oslo")
+    run_in("second")
+    lineage_otel.remove_redactor("test")
+    redactor(hide)
+    run_in("first")
+    assert [span["output.value"] for span in traced.spans()] == ["Oslo", "***", "***"]
+
+
+def test_a_redactor_that_failed_on_a_text_gets_it_again(traced, redactor):
+    answers = iter([])
+    redactor(lambda text: next(answers), applies_to="results")
+    with lineage_otel.session("s"):
+        lineage_otel.execute_tool("t", {}, lambda: "Oslo")
+        answers = iter(["***"])
+        lineage_otel.execute_tool("t", {}, lambda: "Oslo")
+    assert [span.attributes.get("output.value") for span in traced.spans()] == [None, "***"]
+
+
 def test_a_whole_redactor_gets_a_copy_of_the_value(traced, redactor):
     def drop_password(arguments):
         del arguments["password"]
