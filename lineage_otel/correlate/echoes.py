@@ -155,6 +155,12 @@ def strength_of(call: IndexedCall, echo: IndexedCall, fit: HistoryFit) -> Streng
     return Strength.CONTENT if same_name and same_arguments else None
 
 
+def has_distinct_ids(calls: Sequence[IndexedCall]) -> bool:
+    """Whether each call has an ID, and no ID or alias comes twice."""
+    ids = [call_id for call in calls for call_id in (call.id, *call.aliases)]
+    return all(ids) and len(set(ids)) == len(ids)
+
+
 _PASSES: tuple[tuple[Method, Callable[[IndexedCall, str | None], object]], ...] = (
     ("id", lambda call, call_id: call_id and (call_id, call.name, call.arguments)),
     ("content", lambda call, _: (call.name, call.arguments)),
@@ -168,6 +174,8 @@ def align(echoes: Sequence[IndexedCall], calls: Sequence[IndexedCall]) -> list[t
     Three passes compare the ID and content together, then content alone, then the ID alone. Calls that a pass
     cannot tell apart are paired in order.
     """
+    if len(echoes) == len(calls) and list(echoes) == list(calls) and has_distinct_ids(calls):
+        return [(position, "id") for position in range(len(calls))]
     aligned: list[tuple[int, Method] | None] = [None] * len(echoes)
     taken: set[int] = set()
     for method, feature in _PASSES:

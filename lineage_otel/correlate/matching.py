@@ -15,6 +15,7 @@ from lineage_otel.correlate.echoes import (
     HistoryFit,
     Match,
     Verdict,
+    has_distinct_ids,
     history_fit,
     looks_random,
     related_ids,
@@ -48,6 +49,8 @@ def trace_back(evidence: Evidence, transcript: Transcript, named: ModelCallEntry
 
     ``named`` is the interception whose reply the request names instead of resending it.
     """
+    if named is None and (usual := _usual_step(evidence, transcript.tail)) is not None:
+        return usual
     if named is not None:
         turns = transcript.since(0)
         root = turns[0].before if turns else transcript.tail
@@ -67,6 +70,32 @@ def trace_back(evidence: Evidence, transcript: Transcript, named: ModelCallEntry
     if anchor is not None:
         results = [r for r in results if not (r.match and _was_carried(evidence, r.match, anchor.issuer))]
     return Lineage(anchor, results)
+
+
+def _usual_step(evidence: Evidence, tail: HashedTurn) -> Lineage | None:
+    """A short way to what the rest of ``trace_back`` finds for the usual request.
+
+    That is a recorded request unchanged, then its reply, then one result for each call in their order.
+    """
+    turns: list[HashedTurn] = []
+    echo = tail
+    while echo.role == "tool" and echo.before is not None and not echo.summary:
+        turns.append(echo)
+        echo = echo.before
+    turns.reverse()
+    ids = [turn.call_id for turn in turns]
+    if echo.role != "assistant" or echo.summary or ids != [call.id for call in echo.calls]:
+        return None
+    if not ids or not has_distinct_ids(echo.calls):
+        return None
+    results: list[NewResult] = []
+    for slot, match in enumerate(verdicts := evidence.calls(echo)):
+        if not isinstance(match, Match) or not isinstance(anchor := verdicts[0], Match):
+            return None
+        if match.fit != HistoryFit.EXACT or match.first is not echo or match.issuer is not anchor.issuer:
+            return None
+        results.append(NewResult(turns[slot], match, (echo, slot)))
+    return Lineage(results[0].match, results)
 
 
 def _find_anchor(evidence: Evidence, tail: HashedTurn) -> tuple[Match | None, int]:

@@ -3,9 +3,12 @@
 import hashlib
 import random
 
-from hypothesis import given, settings
+import pytest
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
+from msgspec.structs import astuple, replace
 
+from lineage_otel.correlate import correlator, matching
 from tests.support.wiretap import Wiretap, asks, call, keys, result, says, user
 
 ISSUED = {
@@ -99,3 +102,25 @@ def test_edited_histories_get_no_wrong_link(seed, styles):
 def test_equal_prompts_get_no_wrong_link(seed, issued, echoed, count):
     for found, expected in play(seed, [(issued, echoed, "none")] * count, distinct_prompts=False):
         assert [key for key in found if key] == [key for key in expected if key in found]
+
+
+@seeded
+@given(st.integers(), styles("none", "trim", "clear"), st.booleans())
+def test_the_short_way_for_the_usual_request_changes_no_verdict(seed, styles, distinct_prompts):
+    short_way, trace_back, taken = matching._usual_step, matching.trace_back, []
+
+    def compared(evidence, transcript, named):
+        long = trace_back(evidence, transcript, named)
+        if (short := short_way(evidence, transcript.tail)) is not None:
+            taken.append(short)
+            assert short.anchor is long.anchor
+            assert [(r.turn, replace(r.match, rank=()), r.echo) for r in short.results] == [
+                astuple(result) for result in long.results
+            ]
+        return long
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(matching, "_usual_step", lambda *_: None)
+        patch.setattr(correlator, "trace_back", compared)
+        play(seed, [("random", "same", "none"), *styles], distinct_prompts)
+    assume(taken)
