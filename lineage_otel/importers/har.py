@@ -18,7 +18,8 @@ from lineage_otel.importers.identity import RepeatableIds, digest, name_recordin
 from lineage_otel.importers.offline import OfflineRecorder
 from lineage_otel.importers.source import FileRecords, ReadOptions, Source
 from lineage_otel.model.messages import Failure
-from lineage_otel.pipeline.exchange import Exchange, begin_exchange
+from lineage_otel.pipeline.beginning import begin_exchange
+from lineage_otel.pipeline.exchange import Exchange
 from lineage_otel.pipeline.outgoing import Outgoing
 from lineage_otel.store.database import StoreError
 from lineage_otel.util.jsonio import clean_text

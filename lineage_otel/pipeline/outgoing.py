@@ -15,3 +15,5 @@ class Outgoing(NamedTuple):
     body: bytes
     add_header: Callable[[str, str], None] | None = None
     method: str = "POST"
+    holds_body: bool = False
+    """The HTTP library keeps the body for as long as the response, so keeping it too takes no memory."""

@@ -20,8 +20,9 @@ from lineage_otel.correlate.origin import Origin
 from lineage_otel.model.index import RecordUpdate
 from lineage_otel.model.records import Tool
 from lineage_otel.pipeline.background import MAX_SILENCE_SECONDS, give_up_queued
+from lineage_otel.pipeline.beginning import begin_exchange
 from lineage_otel.pipeline.committer import Committer
-from lineage_otel.pipeline.exchange import BUSY_EXCHANGES, Exchange, begin_exchange
+from lineage_otel.pipeline.exchange import BUSY_EXCHANGES, Exchange
 from lineage_otel.pipeline.outgoing import Outgoing
 from lineage_otel.pipeline.waiting import SLOW_SECONDS
 from lineage_otel.pipeline.write_future import WriteFuture

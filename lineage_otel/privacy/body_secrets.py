@@ -45,15 +45,17 @@ _tools = msgspec.json.Decoder(list[dict[str, Raw]]).decode
 
 
 class BodySecrets:
-    """Keeps little of a body. The search is put off until it is needed, unless that would keep much."""
+    """The search is put off until it is needed."""
 
     def __init__(self, body: bytes, encoding: str) -> None:
         self._found: set[str] | None = None
-        self._encoding = encoding
-        if len(body) > _KEPT_BYTES:
-            body, self._encoding = _without_conversation(_decompressed(body, encoding)), ""
-        self._body = body
-        if len(body) > _KEPT_BYTES:
+        self._body, self._encoding = body, encoding
+
+    def shrink(self) -> None:
+        """Keep little of the body, even if that takes searching it now."""
+        if len(self._body) > _KEPT_BYTES:
+            self._body, self._encoding = _without_conversation(_decompressed(self._body, self._encoding)), ""
+        if len(self._body) > _KEPT_BYTES:
             self.find()
 
     def find(self) -> set[str]:

@@ -50,9 +50,12 @@ def scrub(failure: Failure, secrets: Iterable[str]) -> Failure:
 class RequestSecrets:
     """Whatever could be a credential in one request. Most of it is only worked out if the request fails."""
 
-    def __init__(self, url: str, headers: Mapping[str, str], body: bytes) -> None:
+    def __init__(self, url: str, headers: Mapping[str, str], body: bytes, *, may_keep: bool = False) -> None:
+        """``may_keep`` allows keeping the whole body, however large it is."""
         self._url, self._headers = url, headers
         self._body = BodySecrets(body, headers.get("content-encoding", ""))
+        if not may_keep:
+            self._body.shrink()
 
     def scrub(self, failure: Failure) -> Failure:
         # These are surely credentials, so a part of one is removed too.

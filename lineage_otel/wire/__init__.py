@@ -41,16 +41,21 @@ _ROUTES = [(name, *ending.rpartition("*")) for name, (endings, _) in FORMATS.ite
 _ENDINGS = tuple({ending for *_, ending in _ROUTES if ending})
 _FOLDERS = tuple({start for _, start, _, ending in _ROUTES if not ending})
 _codecs: dict[str, Codec] = {}
+_MAX_ROUTED = 64
+_routed: dict[str, str] = {}
+"""The formats of the latest paths."""
 
 
 def route(path: str) -> str | None:
     """Name the format that a URL path suggests, or None. ``request.read_request`` then checks the body."""
     path = path.rstrip("/")
-    if (path.endswith(_ENDINGS) or path.endswith(_FOLDERS, 0, path.rfind("/") + 1)) and (
-        names := candidates(path)
-    ):
-        return names[0]
-    return None
+    if not (path.endswith(_ENDINGS) or path.endswith(_FOLDERS, 0, path.rfind("/") + 1)):
+        return None
+    if (name := _routed.get(path)) is None and (names := candidates(path)):
+        if len(_routed) >= _MAX_ROUTED:
+            _routed.clear()
+        name = _routed[path] = names[0]
+    return name
 
 
 def follow_up(method: str, path: str) -> tuple[str, str] | None:

@@ -12,7 +12,7 @@ from lineage_otel.correlate.claims import ToolClaims
 from lineage_otel.correlate.correlator import Correlator
 from lineage_otel.correlate.origin import Origin
 from lineage_otel.model.records import Interception, Run, Tool
-from lineage_otel.pipeline.exchange import begin_exchange
+from lineage_otel.pipeline.beginning import begin_exchange
 from lineage_otel.pipeline.outgoing import Outgoing
 from lineage_otel.store.index import LocalIndex, MemoryIndex
 

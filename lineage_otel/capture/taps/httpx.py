@@ -53,7 +53,9 @@ def _describe(request: Any) -> Outgoing | None:
     if not isinstance(body, bytes):
         return None
     headers = request.headers
-    return Outgoing(str(request.url), _plain(headers), body, headers.__setitem__, request.method)
+    return Outgoing(
+        str(request.url), _plain(headers), body, headers.__setitem__, request.method, holds_body=True
+    )
 
 
 def _plain(headers: Any) -> dict[str, str]:

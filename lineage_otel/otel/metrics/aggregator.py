@@ -16,7 +16,7 @@ from opentelemetry.sdk.metrics.export import (
     Sum,
 )
 
-from lineage_otel.util.reentry import new_lock
+from lineage_otel.util.reentry import Lock, new_lock
 
 Labels = Mapping[str, Any]
 
@@ -32,11 +32,13 @@ class _Series:
 class _Instrument:
     """A histogram, or a counter if ``bounds`` is None."""
 
-    def __init__(self, name: str, unit: str, description: str, bounds: Sequence[float] | None) -> None:
+    def __init__(
+        self, name: str, unit: str, description: str, bounds: Sequence[float] | None, lock: Lock
+    ) -> None:
         self._about, self._bounds = (name, description, unit), bounds
         self._series: dict[tuple[Any, ...], _Series] = {}
         self._since = time.time_ns()
-        self._lock = new_lock()
+        self._lock = lock
 
     def record(self, value: float, labels: Labels) -> None:
         key, bounds = (*labels, *labels.values()), self._bounds or ()
@@ -79,13 +81,15 @@ class MetricAggregator:
     """Implements ``otel.metrics.instruments.Meter``, and holds the values until they are collected."""
 
     def __init__(self) -> None:
+        self._lock = new_lock()
+        """The instruments share one, as ``is_inside`` asks every lock."""
         self._instruments: list[_Instrument] = []
         self._before_collecting: list[Callable[[], None]] = []
 
     def histogram(
         self, name: str, unit: str, description: str, bounds: Sequence[float] | None
     ) -> Callable[..., None]:
-        self._instruments.append(_Instrument(name, unit, description, bounds))
+        self._instruments.append(_Instrument(name, unit, description, bounds, self._lock))
         return self._instruments[-1].record
 
     def counter(self, name: str, unit: str, description: str) -> Callable[..., None]:
