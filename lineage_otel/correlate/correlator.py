@@ -76,7 +76,7 @@ class Correlator:
         failed = failed_attempt(evidence, transcript, origin, answers.ended)
         # Decoded before a run is opened, so that an unreadable request leaves nothing behind.
         if self._whole_history and named is None:
-            content = delta.whole(transcript, lineage)
+            content = delta.whole(self._transcripts, transcript, lineage)
         else:
             content = delta.changes(self._transcripts, transcript, lineage)
 
@@ -104,7 +104,7 @@ class Correlator:
             self.runs.set_prompt(run, run.unclaimed_prompt or prompt_of(origin, fresh, thread))
         if previous and named is None and previous.run.session_id != run.head.session_id:
             # The previous interception cannot be the base: its session may be pruned before this one.
-            content = delta.whole(transcript, lineage)
+            content = delta.whole(self._transcripts, transcript, lineage)
 
         record = Interception(
             **within(run.head),

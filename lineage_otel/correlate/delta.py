@@ -24,17 +24,19 @@ class InputDelta(NamedTuple):
         return bool(self.kept) or self.system is None or self.tools is None
 
 
-def whole(transcript: Transcript, lineage: Lineage) -> InputDelta:
+def whole(transcripts: TranscriptCache, transcript: Transcript, lineage: Lineage) -> InputDelta:
     """The whole input, stored without a base."""
     messages = transcript.messages(0)
-    return InputDelta(transcript.system(), transcript.tools(), 0, messages, _fresh_position(lineage))
+    return InputDelta(
+        transcript.system(), transcripts.tools(transcript), 0, messages, _fresh_position(lineage)
+    )
 
 
 def changes(transcripts: TranscriptCache, transcript: Transcript, lineage: Lineage) -> InputDelta:
     """The input relative to the previous interception, or the whole input if there is none."""
     anchor = lineage.anchor
     if anchor is None:
-        return whole(transcript, lineage)
+        return whole(transcripts, transcript, lineage)
     previous, fresh = anchor.issuer, _fresh_position(lineage)
     if anchor.fit == HistoryFit.EXACT:
         first = anchor.first
@@ -48,7 +50,7 @@ def changes(transcripts: TranscriptCache, transcript: Transcript, lineage: Linea
     same_tools = transcript.tools_digest == previous.tools or (held and not transcript.tools_digest)
     return InputDelta(
         None if same_system else transcript.system(),
-        None if same_tools else transcript.tools(),
+        None if same_tools else transcripts.tools(transcript),
         kept,
         transcript.messages(kept),
         fresh - kept,

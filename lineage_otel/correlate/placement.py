@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 from lineage_otel.correlate.hints import News
 from lineage_otel.correlate.origin import Origin
-from lineage_otel.correlate.runs import WAITING_BYTES, OpenRun, OpenRuns, WaitingCall
+from lineage_otel.correlate.runs import MIN_SUBAGENT_PROMPT, OpenRun, OpenRuns, WaitingCall
 from lineage_otel.correlate.threads import Spawns, ThreadPlace
 from lineage_otel.correlate.tool_records import link_to
 from lineage_otel.correlate.transcript import Transcript
@@ -17,18 +17,12 @@ from lineage_otel.model.index import ModelCallEntry, tool_span_id
 from lineage_otel.model.messages import Message, Request, Text
 from lineage_otel.model.records import ExternalSpan, Link, Run, SessionSource, Span
 from lineage_otel.util.interruptions import ignoring
-from lineage_otel.util.jsonio import strings_in
 
 Sampler = Callable[[str, ExternalSpan | None], bool | tuple[bool, str | None]]
 """Decides whether a run is sampled, given its trace ID and its parent span. It may add a trace state."""
 
 _SOURCES: tuple[SessionSource, ...] = ("generated", "provider", "client", "app")
 """The sources of a session ID, from the lowest precedence to the highest."""
-_MIN_SUBAGENT_PROMPT = 12
-"""The shortest prompt, in characters, for which a subagent is inferred.
-
-A shorter one would too easily be found in the arguments of an unrelated call.
-"""
 _TAGGED = re.compile(r"<([\w-]+)>.*</\1>", re.DOTALL)
 _MAX_PROMPT = 32_768
 _HERALD_WINDOW = 120 * 10**9
@@ -209,26 +203,24 @@ class Placement:
 
     def _spawner(self, run: Run) -> WaitingCall | None:
         """The tool call that started an inferred subagent's run, if that call still waits."""
+        if run.spawned != "inferred":
+            return None
         calls = (
             item for outer in self._runs.all() for item in list(outer.waiting.items()) if item[1].spawned
         )
-        found = (call for key, call in calls if tool_span_id(key) == run.parent_span_id)
-        return next(found, None) if run.spawned == "inferred" else None
+        return next((call for key, call in calls if tool_span_id(key) == run.parent_span_id), None)
 
     def _delegation(self, transcript: Transcript, fresh: list[Message], origin: Origin) -> WaitingCall | None:
         """Infer the tool call that started a subagent: the only waiting call that contains its prompt."""
         # Coding agents put reminders ahead of the prompt, in the same message.
         prompts = [p.text.strip() for m in fresh if m.role == "user" for p in m.parts if type(p) is Text]
-        if not prompts or len(prompt := prompts[-1]) < _MIN_SUBAGENT_PROMPT:
+        if not prompts or len(prompt := prompts[-1]) < MIN_SUBAGENT_PROMPT:
             return None
         session_id, source = named_session(transcript.request, origin)
         found = [
             (call, text)
-            for run in self._runs.all()
-            if run.waiting and (source in ("generated", "provider") or run.head.session_id == session_id)
-            for call in list(run.waiting.values())
-            if call.size > WAITING_BYTES + len(prompt)
-            and (text := next((text for text in strings_in(call.call.arguments) if prompt in text), ""))
+            for call, text in self._runs.calls_with(prompt)
+            if source in ("generated", "provider") or call.issuer.run.session_id == session_id
         ]
         if len(found) != 1:
             return None

@@ -28,11 +28,16 @@ from lineage_otel.model.index import (
 )
 from lineage_otel.model.messages import Call, Message, ProviderCall
 from lineage_otel.model.records import EndReason, Run
-from lineage_otel.util.jsonio import encode
+from lineage_otel.util.jsonio import encode, strings_in
 from lineage_otel.util.reentry import new_lock
 
-WAITING_BYTES = 500
+_WAITING_BYTES = 500
 """What a waiting call takes besides its arguments."""
+MIN_SUBAGENT_PROMPT = 12
+"""The shortest prompt, in characters, for which a subagent is inferred.
+
+A shorter one would too easily be found in the arguments of an unrelated call.
+"""
 
 
 @dataclass(slots=True, eq=False)
@@ -115,6 +120,8 @@ class OpenRuns:
         self._max_bytes = max_bytes
         self._lock = new_lock()
         self._open: dict[str, OpenRun] = {}
+        self._texts: dict[str, tuple[OpenRun, list[str]]] = {}
+        """By call key, the texts in a waiting call's arguments that are long enough to hold a prompt."""
         self._bytes = 0
         self._closings: dict[OpenRun, list[RecordUpdate]] = {}
         """What ``close`` has returned lately, in case an interruption keeps it from being committed."""
@@ -174,18 +181,33 @@ class OpenRuns:
         return run
 
     def expect(self, run: OpenRun, waiting: WaitingCall) -> None:
-        waiting.size = len(encode(waiting.call.arguments)) + WAITING_BYTES
+        key, arguments = waiting.issuer.key(waiting.position), waiting.call.arguments
+        waiting.size = len(encode(arguments)) + _WAITING_BYTES
+        texts = [text for text in strings_in(arguments) if len(text) >= MIN_SUBAGENT_PROMPT]
         with self._lock:
             if not run.closed:
-                run.waiting[waiting.issuer.key(waiting.position)] = waiting
+                run.waiting[key] = waiting
                 self._bytes += waiting.size
+                if texts:
+                    self._texts[key] = run, texts
+
+    def calls_with(self, prompt: str) -> list[tuple[WaitingCall, str]]:
+        """The waiting calls that have a prompt in their arguments, each with its first text that has it."""
+        found: dict[WaitingCall, str] = {}
+        for key, (run, texts) in self._texts.copy().items():
+            for text in texts:
+                if prompt in text and (call := run.waiting.get(key)) is not None:
+                    found.setdefault(call, text)
+        return list(found.items())
 
     def take(self, issuer: ModelCallEntry, position: int) -> WaitingCall | None:
         """Remove and return a waiting call that has been run or answered. None if it no longer waits here."""
+        key = issuer.key(position)
         with self._lock:
             run = self._open.get(issuer.run.span_id)
-            waiting = run.waiting.pop(issuer.key(position), None) if run else None
+            waiting = run.waiting.pop(key, None) if run else None
             self._bytes -= waiting.size if waiting else 0
+            self._texts.pop(key, None)
         return waiting
 
     def leave(
@@ -254,6 +276,8 @@ class OpenRuns:
             updates = self._closing(run, reason, executions, moved_on)
             size = len(run.record.prompt or "") + sum(call.size for call in run.waiting.values())
             without_content = replace(run.head)  # Other objects may still refer to the closed run.
+            for key in run.waiting:
+                self._texts.pop(key, None)
             # No call from here on, so an interruption finds the run either open or wholly closed.
             self._closings[run] = updates
             run.closed, run.record = True, without_content

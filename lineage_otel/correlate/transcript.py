@@ -23,12 +23,15 @@ from xxhash import xxh3_64_intdigest as xxh
 from lineage_otel.model.index import IndexedCall, ModelCallEntry
 from lineage_otel.model.messages import Call, Media, Message, Native, Part, Request, Text
 from lineage_otel.util.recent import RecentCache
+from lineage_otel.util.shared_list import SharedList
 
 _PRIME = 2**61 - 1
 _FACTOR = 0x1F3D5B79A4C6E821
 _RECENT = 6
 _TURN_BYTES = 500
 """Roughly what one remembered turn takes."""
+_TOOLS_GROWTH = 12
+"""A list of tools, with all that is worked out from it, takes about so many times its JSON."""
 _MANY_ITEMS = 8
 """With more items than this to decode, a history has most likely been edited."""
 _DISTINCTIVE_TEXT = 40
@@ -207,6 +210,8 @@ class Transcript:
         """Whether this process has lately read another request with the same history."""
         self._lead = request.items[:lead]
         self.decoded: dict[int, list[Message]] = {}
+        self.latest: list[Message] = []
+        """The last messages, as far as they had to be decoded for their hashes."""
         self.system_digest = xxh(request.system) if len(request.system) else 0
         for item in self._lead:
             self.system_digest = xxh(item, self.system_digest)
@@ -216,9 +221,6 @@ class Transcript:
         request = self.request
         apart = request.read_system(request.system) if len(request.system) else []
         return apart + [message for item in self._lead for message in request.read_item(item)]
-
-    def tools(self) -> list[dict[str, Any]]:
-        return self.request.read_tools(self.request.tools) if len(self.request.tools) else []
 
     def since(self, position: int) -> list[HashedTurn]:
         turns = []
@@ -230,6 +232,8 @@ class Transcript:
 
     def messages(self, position: int) -> list[Message]:
         """The messages from a position to the end."""
+        if 0 < (count := self.tail.position + 1 - position) <= len(self.latest):
+            return self.latest[-count:]
         turns = self.since(position)
         return [message for message, _, _ in self.decode(turns[0].item)][-len(turns) :] if turns else []
 
@@ -270,6 +274,7 @@ class TranscriptCache:
         self._limit = max_bytes // _TURN_BYTES
         self._items: RecentCache[int, _KnownItem] = RecentCache(max_bytes)
         """The items of edited histories by their hashes, as the next request will have most of them again."""
+        self._tools: RecentCache[tuple[object, int], list[dict[str, Any]]] = RecentCache(max_bytes // 4)
         self._forget()
 
     def _forget(self) -> None:
@@ -296,9 +301,20 @@ class TranscriptCache:
             if ends_item and message.role != "assistant":  # The next item could extend an assistant turn.
                 self._by_bytes[keys[last]] = tail
         self._size += len(decoded)
+        transcript.latest = [message for message, _, _ in decoded]
         transcript.repeated = tail.prefix_hash in self._by_prefix
         self._by_prefix[tail.prefix_hash] = transcript.tail = tail
         return transcript
+
+    def tools(self, transcript: Transcript) -> list[dict[str, Any]]:
+        """A request's tool definitions. Conversations with the same ones get the same list."""
+        request = transcript.request
+        if not len(request.tools):
+            return []
+        if (tools := self._tools.get(key := (request.read_tools, transcript.tools_digest))) is None:
+            tools = SharedList(request.read_tools(request.tools))
+        self._tools.put(key, tools, _TOOLS_GROWTH * len(request.tools))
+        return tools
 
     def common_length(self, tail: HashedTurn, prefix_hash: int) -> int:
         """How many leading messages a history shares with the recent one that has this prefix hash.

@@ -15,10 +15,12 @@ from lineage_otel.model.failure_objects import MAY_SAY, PAYLOADS, is_only_an_err
 from lineage_otel.model.messages import Outcome
 from lineage_otel.model.python_text import as_json
 from lineage_otel.util.interruptions import reraise_interruption
+from lineage_otel.util.recent import RecentCache
 
 _EDGE = 600
 """How many characters at each end of a text are looked at."""
 _TRACEBACK_REACH = 8000
+_MAX_WRAPPERS = 3
 _MAX_JSON = 1 << 18
 _MAX_PYTHON = 1 << 14
 _MAX_PYTHON_QUOTES = 400
@@ -122,8 +124,19 @@ class Reading(NamedTuple):
     """It is MCP's ``isError`` flag, rather than a convention or a wording."""
 
 
-def read_outcome(text: str, depth: int = 3) -> Reading | None:
-    """None if the text does not say. ``depth`` bounds how many JSON wrappers are looked through."""
+_readings: RecentCache[int, tuple[Reading | None]] = RecentCache(1 << 19)
+"""By the hash of a text. A result is read for its tool, and again for each request that has it."""
+
+
+def read_outcome(text: str) -> Reading | None:
+    """None if the text does not say."""
+    if (known := _readings.get(hash(text))) is None:
+        _readings.put(hash(text), known := (_read_text(text, _MAX_WRAPPERS),))
+    return known[0]
+
+
+def _read_text(text: str, depth: int) -> Reading | None:
+    """``depth`` bounds how many JSON wrappers are looked through."""
     head = text[:_EDGE].lstrip()
     if _VALUE_START.match(head) and (value := _parsed(text, head)) is not None:
         return _read_value(value, depth)
@@ -220,7 +233,7 @@ def _decoded(text: str) -> Any:
 
 def _read_value(value: Any, depth: int) -> Reading | None:
     if isinstance(value, str):
-        return read_outcome(value, depth - 1) if depth else None
+        return _read_text(value, depth - 1) if depth else None
     if isinstance(value, list):  # MCP's content, or an error in place of a list of things found.
         only = value[0] if len(value) == 1 and isinstance(value[0], dict) else {}
         return _read_value(only, depth) if only.get("type") == "text" or is_only_an_error(only) else None

@@ -17,7 +17,7 @@ from lineage_otel.model.messages import Call, Media, Message, Native, Part, Prov
 from lineage_otel.model.records import Interception, Record, Tool
 from lineage_otel.privacy.secrets import cleared_error, scrub
 from lineage_otel.util import jsonio, urls
-from lineage_otel.util.recent import RecentCache
+from lineage_otel.util.shared_list import SharedList, once_per_list
 
 _MEDIA_TYPE = re.compile(
     r"(input_|output_)?(image|audio|video|document|file)(.url)?|media|computer_screenshot|resource_link"
@@ -29,8 +29,6 @@ _READS_AS_ERROR = re.compile(r"\W{0,4}(?i:(an |tool )?error\b|traceback \()|[\w.
 _NOTHING_TO_CLEAR = frozenset({Text, Call, Reasoning})
 """The kinds of part that stay as they are, outside a tool's result."""
 _MAY_HOLD_URL = re.compile(rb":(?:/|\\|(?<=jdbc:)|(?<=sip:)|(?<=sips:))")
-_no_failures: RecentCache[int, bool] = RecentCache(1 << 19)
-"""The hashes of the latest results that read as none. Each comes again in a request, or in many."""
 
 
 def without_credentials(record: Record) -> Record:
@@ -56,8 +54,8 @@ def _marked(copy: Record) -> Record:
 
 
 def _interception(record: Interception) -> Record:
-    if record.tools and _may_hold_url(record.tools):
-        record = replace(record, tools=_definition(record.tools))
+    if record.tools and (tools := _cleared_tools(record.tools)) is not None:
+        record = replace(record, tools=tools)
     changes: dict[str, Any] = {}
     for name in ("system", "messages", "alternatives"):
         if (messages := getattr(record, name)) and (cleared := list(map(_message, messages))) != messages:
@@ -65,6 +63,12 @@ def _interception(record: Interception) -> Record:
     if record.output is not None and (output := _message(record.output)) is not record.output:
         changes["output"] = output
     return _marked(replace(record, **changes)) if changes else record
+
+
+@once_per_list
+def _cleared_tools(tools: list[dict[str, Any]]) -> list[dict[str, Any]] | None:
+    """None if there is nothing to clear."""
+    return SharedList(_definition(tools)) if _may_hold_url(tools) else None
 
 
 def _message(message: Message) -> Message:
@@ -102,13 +106,7 @@ def _result(value: Any, failed: bool) -> Any:
 
 
 def _says_it_failed(text: str) -> bool:
-    if hash(text) in _no_failures:
-        return False
-    reading = read_outcome(text)
-    if reading is None or reading.outcome == "ok":
-        _no_failures.put(hash(text), True)
-        return False
-    return True
+    return (reading := read_outcome(text)) is not None and reading.outcome != "ok"
 
 
 def _block(block: Any, failed: bool) -> Any:

@@ -155,6 +155,8 @@ def _token(value: str, text: str, role: Role) -> Wanted | Literal[False] | None:
 
 
 def _number(value: str | float, digits: str, role: Role) -> Wanted | None:
+    if len(digits) < 3:
+        return None
     own = spellings.of_number(digits)
     whole_part, _, fraction = own[0].partition(".")
     if not (role == "money" and fraction) and (len(whole_part + fraction) < 3 or whole_part == "0"):

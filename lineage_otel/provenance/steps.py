@@ -12,8 +12,10 @@ from typing import Any
 from lineage_otel.model.index import tool_span_id
 from lineage_otel.model.messages import Call, Media, Message, Native, ProviderCall, Reasoning, Text
 from lineage_otel.model.records import Answer, Interception, Record, Tool, provider_call_key
+from lineage_otel.provenance.folding import fold
 from lineage_otel.provenance.ledger import Ledger, Passage
 from lineage_otel.util import jsonio
+from lineage_otel.util.shared_list import once_per_list
 
 _RECENT_REPLIES = 64
 _RECENT_EDITS = 4
@@ -230,7 +232,7 @@ class _NewInputs:
         record, span_id = self._record, self._record.span_id
         found = [Passage("system", self._text(message), span_id) for message in record.system or ()]
         if record.tools:
-            found.append(Passage.of("definition", record.tools, span_id))
+            found.append(dataclasses.replace(_definitions(record.tools), span_id=span_id))
         if self._before is not None and found:
             found = [passage for passage in found if not self._ledger.has(passage.text)]
         found += [
@@ -328,6 +330,12 @@ def _returned(tool: Tool) -> str:
 
 def _asked(tool: Tool) -> Any:
     return tool.arguments if tool.original_arguments is None else tool.original_arguments
+
+
+@once_per_list
+def _definitions(tools: list[dict[str, Any]]) -> Passage:
+    text = jsonio.dumps(tools)
+    return Passage("definition", text, "", _folded=fold(text))
 
 
 def _stands_for_more(part: Native) -> bool:

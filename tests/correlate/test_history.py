@@ -189,3 +189,24 @@ def test_in_a_named_session_a_short_reply_is_known_after_a_changed_prompt(tap):
     first = tap.send([user("Context. Oslo?")], says("Cold."), session_id="s")
     second = tap.send([user("Oslo?"), says("Cold."), user("Context. Rome?")], DONE, session_id="s")
     assert second.previous_span_id == first.span_id
+
+
+def test_a_call_that_no_longer_waits_starts_no_subagent(tap):
+    answered, left = "Find the weather in Oslo", "Find the weather in Rome"
+    reply = asks(call("a", "delegate", task=answered), call("b", "delegate", task=left))
+    tap.send([HI], reply)
+    tap.send([HI, reply, result("a")], DONE)
+    for task in (answered, left):
+        assert tap.send([{"role": "system", "content": "You research."}, user(task)], DONE).links == []
+    assert tap.correlator.runs._texts == {}
+
+
+def test_conversations_with_the_same_tools_share_one_decoded_list(tap):
+    def tools_of(prompt, name):
+        tools = [{"type": "function", "function": {"name": name}}]
+        answer = {"choices": [{"message": DONE, "finish_reason": "stop"}]}
+        found = tap.post("chat/completions", {"messages": [user(prompt)], "tools": tools}, answer).tools
+        assert found == tools
+        return found
+
+    assert tools_of("One", "f") is tools_of("Two", "f") is not tools_of("Three", "g")

@@ -101,10 +101,11 @@ QUOTES = [
 @pytest.mark.parametrize("holder", HOLDERS)
 @pytest.mark.parametrize("padding", [0, 1_000_000])
 @pytest.mark.parametrize("encoding", ["", "gzip"])
-def test_an_error_loses_what_it_quotes_of_the_body(holder, padding, encoding):
+@pytest.mark.parametrize("may_keep", [False, True])
+def test_an_error_loses_what_it_quotes_of_the_body(holder, padding, encoding, may_keep):
     body = json.dumps({"messages": [{"content": "a long prompt" + "x" * padding}], **holder}).encode()
     sent = gzip.compress(body) if encoding else body
-    secrets = RequestSecrets("http://h/", {"content-encoding": encoding}, sent)
+    secrets = RequestSecrets("http://h/", {"content-encoding": encoding}, sent, may_keep=may_keep)
     for quote in QUOTES:
         text = secrets.scrub(Failure("400", f"Bad api_key {quote(TOKEN)} for a long prompt")).message
         assert text.startswith("Bad api_key ") and text.endswith(" for a long prompt")
@@ -186,7 +187,8 @@ def test_tool_definitions_lose_logins_and_queries(recorded):
     schema = {"$ref": "https://h.test/s#/a", "pattern": "^https://(www\\.)?h", "default": DSN}
     function = {"name": "f", "description": f"Reads {SIGNED}. Why? To help.", "parameters": schema}
     hosted = {"type": "x", "serverUrl": "https://h.test/SECRET?k=SECRET", "a": [{"b": [DSN]}]}
-    post(CHAT, messages=user("See https://h.test/?page=2"), tools=[{"function": function}, hosted])
+    for _ in range(2):  # The second conversation has the definitions that were decoded for the first.
+        post(CHAT, messages=user("See https://h.test/?page=2"), tools=[{"function": function}, hosted])
     text = recorded()
     assert f"Reads {CLEARED}. Why? To help." in text and "See https://h.test/?page=2" in text
     assert json.dumps({**schema, "default": "postgresql://db/x"}, separators=(",", ":")) in text
