@@ -35,6 +35,7 @@ class Loop:
     target: float | None
     stream: bool = False
     edit: str | None = None
+    large: bool = False
 
     @property
     def calls(self):
@@ -46,6 +47,7 @@ LOOPS = {
     "streamed": Loop(f"5 turns, {CHUNKS} chunks", 5, conversations=8, rounds=9, target=0.6, stream=True),
     "medium": Loop("50 turns", 50, conversations=2, rounds=5, target=0.5),
     "long": Loop("200 turns", 200, conversations=1, rounds=5, target=0.25),
+    "large": Loop("5 turns, large set-up", 5, conversations=10, rounds=7, target=None, large=True),
     "window": Loop(f"200 turns, window of {WINDOW_TURNS}", 200, 1, rounds=3, target=None, edit="window"),
     "clock": Loop("200 turns, clock", 200, conversations=1, rounds=3, target=None, edit="clock"),
 }
@@ -73,7 +75,7 @@ def interpreter(name):
 def play(loop, workers, receivers):
     """One round. For each tracer: its CPU milliseconds per call, and its bytes per conversation."""
     for order in workers.values():
-        order("begin", loop.turns, loop.stream, loop.conversations, loop.edit)
+        order("begin", loop.turns, loop.stream, loop.conversations, loop.edit, loop.large)
     for number in range(-(-loop.calls // CALLS_PER_TURN)):
         for name in rotated(workers, number):
             workers[name]("advance", CALLS_PER_TURN)

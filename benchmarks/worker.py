@@ -12,12 +12,15 @@ from benchmarks.tracers import TRACERS
 RESULT_BYTES = 2048
 WINDOW_TURNS = 40
 RESULT_MARK = "passage-"
-TOOLS = [
-    {
+
+
+def definition(number, advice=""):
+    description = f"Search archive {number} and return the passages that best match a query."
+    return {
         "type": "function",
         "function": {
             "name": f"lookup_{number}",
-            "description": f"Search archive {number} and return the passages that best match a query.",
+            "description": description + advice,
             "parameters": {
                 "type": "object",
                 "properties": {"query": {"type": "string"}, "limit": {"type": "integer"}},
@@ -25,8 +28,18 @@ TOOLS = [
             },
         },
     }
-    for number in range(8)
-]
+
+
+def rules(count):
+    """Instructions of about 90 bytes each."""
+    rule = "\n- For shelf {0}, put the query in quotes, and see https://archives.test/{0} for its fields."
+    return "".join(map(rule.format, range(count)))
+
+
+TOOLS = [definition(number) for number in range(8)]
+SYSTEM = "You research questions in the archives."
+LARGE_TOOLS, LARGE_SYSTEM = [definition(number, rules(25)) for number in range(20)], SYSTEM + rules(150)
+"""As large as a coding agent's."""
 
 
 def tool_result():
@@ -56,15 +69,15 @@ def edited(messages, edit):
     return [system, {**first, "content": f"{first['content']} The time is {len(turns)}."}, *turns]
 
 
-def converse(client, turns, stream, edit=None):
+def converse(client, turns, stream, edit=None, large=False):
     """One conversation, pausing before each call. The model's name tells the provider when to stop."""
     messages = [
-        {"role": "system", "content": "You research questions in the archives."},
+        {"role": "system", "content": LARGE_SYSTEM if large else SYSTEM},
         {"role": "user", "content": f"Look into case {secrets.token_hex(4)}."},
     ]
     for turn in range(turns):
         yield
-        request = {"model": f"turns-{turns}", "messages": messages, "tools": TOOLS}
+        request = {"model": f"turns-{turns}", "messages": messages, "tools": LARGE_TOOLS if large else TOOLS}
         if edit:  # The provider counts the replies in the history, so it is told when to stop.
             request["messages"] = edited(messages, edit)
             request["model"] = f"turns-{len(request['messages']) // 2 if turn + 1 == turns else 0}"
@@ -84,8 +97,8 @@ class Round:
     def __init__(self, client, flush):
         self._client, self._flush = client, flush
 
-    def begin(self, turns, stream, conversations, edit=None):
-        each = (converse(self._client, turns, stream, edit) for _ in range(conversations))
+    def begin(self, turns, stream, conversations, edit=None, large=False):
+        each = (converse(self._client, turns, stream, edit, large) for _ in range(conversations))
         self._calls = itertools.chain.from_iterable(each)
         next(self._calls)
         gc.collect()
