@@ -260,7 +260,7 @@ def test_a_reply_that_makes_no_sense_passes_through_and_gives_a_span(traced, hea
 @pytest.mark.parametrize(
     "part",
     [
-        "pipeline.exchange.read_request",
+        "pipeline.beginning.read_request",
         "wire.reply.ReplyReader.feed",
         "wire.reply.ReplyReader.finish",
         "correlate.correlator.Correlator.begin",
