@@ -25,17 +25,11 @@ class _Redactor(NamedTuple):
     function: Callable[[Any], Any]
     kinds: frozenset[str]
     whole: bool
-    results: RecentCache[tuple[str, int], bytes]
-    """What it made of a value, as JSON, by the session and the value's digest.
-
-    A tool's result is in two records, and a streamed call is stored several times. Sessions share nothing,
-    as a redactor may have other rules for another user.
-    """
+    results: RecentCache[int, bytes] | None
+    """With ``cache``, what it has made of a value, as JSON, by the value's digest."""
 
 
 _redactors: dict[str, _Redactor] = {}
-_session: contextvars.ContextVar[str | None] = contextvars.ContextVar("lineage_otel.redacting", default=None)
-"""The session of the record that is being redacted."""
 _RESULTS_BYTES = 4 << 20
 _UNCHANGED = b"="
 """In place of a result that is the same as the value. It is no JSON."""
@@ -47,11 +41,15 @@ def add_redactor(
     *,
     applies_to: Kind | Iterable[Kind] = ("messages", "arguments", "results"),
     whole: bool = False,
+    cache: bool = False,
 ) -> None:
     """Have ``redactor(text)`` replace each string of these kinds of content before it is recorded.
 
     With ``whole``, it gets a copy of each value as a whole instead: a text, or any JSON value. If it raises,
     that value is dropped.
+
+    With ``cache``, its latest results are reused for equal values. Use that only if a result depends on
+    nothing but the value.
 
     Raises:
         ValueError: The name is taken, or a kind is unknown.
@@ -61,7 +59,7 @@ def add_redactor(
         raise ValueError(f"a redactor applies to {', '.join(get_args(Kind))}; not to {min(unknown)!r}")
     if not callable(redactor):
         raise TypeError(f"the redactor {name!r} is not callable")
-    entry = _Redactor(redactor, kinds, whole, RecentCache(_RESULTS_BYTES))
+    entry = _Redactor(redactor, kinds, whole, RecentCache(_RESULTS_BYTES) if cache else None)
     if _redactors.setdefault(name, entry) is not entry:
         raise ValueError(f"a redactor named {name!r} is already registered")
 
@@ -92,7 +90,6 @@ def redacted_source(source: ArgumentSource) -> ArgumentSource:
 
 def _redacted(record: Record) -> Record:
     in_redactor.set(True)  # In a copy of the context, so nothing has to be reset.
-    _session.set(record.session_id)
     copy = replace(record)
     if record.error is not None:
         kind = "results" if isinstance(record, Tool) else "messages"
@@ -163,19 +160,23 @@ def _value(value: Any, *kinds: str) -> Any:
 
 
 def _apply(redactor: _Redactor, value: Any) -> Any:
-    data, session = jsonio.encode(value), _session.get()
-    key = None if session is None else (session, xxh3_128_intdigest(data))
-    if key is None or (result := redactor.results.get(key)) is None:
-        made = (
-            redactor.function(jsonio.loads(data))
-            if redactor.whole
-            else _each_string(value, redactor.function)
-        )
-        result = jsonio.encode(jsonio.clean(made))
+    if redactor.results is None:
+        return jsonio.loads(_result(redactor, value))
+    key = xxh3_128_intdigest(data := jsonio.encode(value))
+    if (result := redactor.results.get(key)) is None:
+        result = _result(redactor, value)
         result = _UNCHANGED if result == data else result
-    if key is not None:
-        redactor.results.put(key, result, len(result))
+    redactor.results.put(key, result, len(result))
     return value if result == _UNCHANGED else jsonio.loads(result)
+
+
+def _result(redactor: _Redactor, value: Any) -> bytes:
+    """What a redactor makes of a value, as JSON."""
+    if redactor.whole:
+        value = redactor.function(jsonio.loads(jsonio.encode(value)))
+    else:
+        value = _each_string(value, redactor.function)
+    return jsonio.encode(jsonio.clean(value))
 
 
 def _parsed(text: str) -> Any:

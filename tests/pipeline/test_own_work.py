@@ -49,14 +49,14 @@ def test_a_redactor_may_call_a_model(traced, provider, way):
         pool.submit(ask, "Public").result()  # The pool's thread was started by the redactor.
     spans = traced.finish()
     assert [run["input.value"] for run in spans.runs] == ["clean", "Public"]
-    assert (len(spans), len(provider.requests)) == (4, 4)  # The redactor has had a prompt and an answer.
+    assert (len(spans), len(provider.requests)) == (4, 6)
 
 
 def test_a_redactors_request_to_our_gateway_is_not_recorded_there(traced, provider, monkeypatch):
     monkeypatch.setenv("LINEAGE_OTEL_GATEWAY", provider.url)
     lineage_otel.add_redactor("model", ask)
     ask("Secret")
-    assert [request.headers.get("x-lineage-recorded") for request in provider.requests] == ["1"] * 3
+    assert [request.headers.get("x-lineage-recorded") for request in provider.requests] == ["1"] * 5
 
 
 def model_calls(store_folder):

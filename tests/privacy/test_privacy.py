@@ -138,44 +138,33 @@ def test_redactors_change_only_what_is_recorded(
 
 
 @pytest.mark.parametrize("stream", [False, True])
-def test_a_redactor_gets_each_text_of_a_session_once(provider, traced, redactor, stream):
+def test_a_redactor_with_a_cache_gets_each_value_once(provider, traced, redactor, stream):
     seen = []
-    redactor(lambda text: seen.append(text) or text.replace("MARK", "***"))
-    provider.script = [Turn("MARK-plan", [Call("f", {"note": "MARK-argument"})]), Turn("MARK-answer")]
-    ChatAgent(tool=lambda *_: "MARK-result", stream=stream).run("MARK-prompt")
+    redactor(lambda text: seen.append(text) or text.replace("MARK", "***"), cache=True)
+    provider.script = lambda request: (
+        Turn("MARK-answer") if request.step else Turn("MARK-plan", [Call("f", {"note": "MARK-argument"})])
+    )
+    for _ in range(2):
+        ChatAgent(tool=lambda *_: "MARK-result", stream=stream).run("MARK-prompt")
     traced.finish()
     kinds = ["answer", "argument", "plan", "prompt", "result"]
     assert sorted(text for text in seen if "MARK" in text) == [f"MARK-{kind}" for kind in kinds]
     assert b"***-result" in sent(traced.receiver) and b"MARK" not in sent(traced.receiver)
 
 
-def test_no_result_of_a_redactor_is_reused_in_another_session_or_after_it_was_added_again(traced, redactor):
-    hidden = set()
-
-    def hide(text):
-        return "***" if text in hidden else text
-
-    def run_in(session):
-        with lineage_otel.session(session):
-            lineage_otel.execute_tool("t", {}, lambda: "Oslo")
-
-    redactor(hide)
-    run_in("first")
-    hidden.add("Oslo")
-    run_in("second")
-    lineage_otel.remove_redactor("test")
-    redactor(hide)
-    run_in("first")
-    assert [span["output.value"] for span in traced.spans()] == ["Oslo", "***", "***"]
+def test_a_redactor_without_a_cache_may_learn_a_secret_while_its_tool_runs(traced, redactor):
+    secrets = set()
+    redactor(lambda text: "***" if text in secrets else text)
+    lineage_otel.execute_tool("login", {"password": "hunter2"}, lambda password: secrets.add(password))
+    assert json.loads(traced.spans()[0]["input.value"]) == {"password": "***"}
 
 
-def test_a_redactor_that_failed_on_a_text_gets_it_again(traced, redactor):
+def test_a_failure_of_a_redactor_is_not_cached(traced, redactor):
     answers = iter([])
-    redactor(lambda text: next(answers), applies_to="results")
-    with lineage_otel.session("s"):
-        lineage_otel.execute_tool("t", {}, lambda: "Oslo")
-        answers = iter(["***"])
-        lineage_otel.execute_tool("t", {}, lambda: "Oslo")
+    redactor(lambda text: next(answers), applies_to="results", cache=True)
+    lineage_otel.execute_tool("t", {}, lambda: "Oslo")
+    answers = iter(["***"])
+    lineage_otel.execute_tool("t", {}, lambda: "Oslo")
     assert [span.attributes.get("output.value") for span in traced.spans()] == [None, "***"]
 
 
