@@ -93,7 +93,7 @@ class Exchange:
         self._record = in_flight.record
         self.run = in_flight.run.head
         self._secrets = RequestSecrets(
-            outgoing.url, outgoing.headers, outgoing.body, may_keep=outgoing.holds_body
+            outgoing.url, outgoing.headers, outgoing.body, holds_body=outgoing.holds_body
         )
         self._reader: ReplyReader | None = None
         self._remaining: int | None = None

@@ -45,7 +45,7 @@ _tools = msgspec.json.Decoder(list[dict[str, Raw]]).decode
 
 
 class BodySecrets:
-    """The search is put off until it is needed."""
+    """Holds a whole body until its credentials are asked for, unless ``shrink`` is called."""
 
     def __init__(self, body: bytes, encoding: str) -> None:
         self._found: set[str] | None = None
@@ -61,12 +61,12 @@ class BodySecrets:
     def find(self) -> set[str]:
         if self._found is None:
             body = _without_conversation(_decompressed(self._body, self._encoding))
-            self._found, self._body = set(), b""
-            room = _MAX_SECRET_CHARACTERS
+            found, room = set(), _MAX_SECRET_CHARACTERS
             for secret in _search(body):
-                if secret not in self._found and len(secret) <= room:
-                    self._found.add(secret)
+                if secret not in found and len(secret) <= room:
+                    found.add(secret)
                     room -= len(secret)
+            self._found, self._body = found, b""  # Only now, so that an interrupted search is made again.
         return self._found
 
 

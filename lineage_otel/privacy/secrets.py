@@ -50,11 +50,13 @@ def scrub(failure: Failure, secrets: Iterable[str]) -> Failure:
 class RequestSecrets:
     """Whatever could be a credential in one request. Most of it is only worked out if the request fails."""
 
-    def __init__(self, url: str, headers: Mapping[str, str], body: bytes, *, may_keep: bool = False) -> None:
-        """``may_keep`` allows keeping the whole body, however large it is."""
+    def __init__(
+        self, url: str, headers: Mapping[str, str], body: bytes, *, holds_body: bool = False
+    ) -> None:
+        """With ``holds_body``, the caller keeps the body anyway, so a large one need not be cut down."""
         self._url, self._headers = url, headers
         self._body = BodySecrets(body, headers.get("content-encoding", ""))
-        if not may_keep:
+        if not holds_body:
             self._body.shrink()
 
     def scrub(self, failure: Failure) -> Failure:

@@ -8,6 +8,7 @@ import sys
 from collections import namedtuple
 from types import MappingProxyType
 from typing import Any
+from unittest import mock
 
 import httpx
 import msgspec
@@ -20,6 +21,7 @@ from lineage_otel.correlate.origin import Origin
 from lineage_otel.importers.offline import OfflineRecorder
 from lineage_otel.importers.source import ReadOptions
 from lineage_otel.model.messages import Failure, Media, Message, ProviderCall, Reply, Request
+from lineage_otel.privacy import body_secrets
 from lineage_otel.privacy.secrets import RequestSecrets, scrub
 from lineage_otel.tools.values import to_json_value
 
@@ -101,11 +103,11 @@ QUOTES = [
 @pytest.mark.parametrize("holder", HOLDERS)
 @pytest.mark.parametrize("padding", [0, 1_000_000])
 @pytest.mark.parametrize("encoding", ["", "gzip"])
-@pytest.mark.parametrize("may_keep", [False, True])
-def test_an_error_loses_what_it_quotes_of_the_body(holder, padding, encoding, may_keep):
+@pytest.mark.parametrize("holds_body", [False, True])
+def test_an_error_loses_what_it_quotes_of_the_body(holder, padding, encoding, holds_body):
     body = json.dumps({"messages": [{"content": "a long prompt" + "x" * padding}], **holder}).encode()
     sent = gzip.compress(body) if encoding else body
-    secrets = RequestSecrets("http://h/", {"content-encoding": encoding}, sent, may_keep=may_keep)
+    secrets = RequestSecrets("http://h/", {"content-encoding": encoding}, sent, holds_body=holds_body)
     for quote in QUOTES:
         text = secrets.scrub(Failure("400", f"Bad api_key {quote(TOKEN)} for a long prompt")).message
         assert text.startswith("Bad api_key ") and text.endswith(" for a long prompt")
@@ -118,6 +120,14 @@ def test_short_and_wordy_secrets_leave_the_words_alone():
     assert RequestSecrets("http://h/", {}, body).scrub(Failure("400", text)).message == (
         "__REDACTED__ is not for production use: '__REDACTED__', '__REDACTED__'"
     )
+
+
+def test_a_search_for_secrets_that_was_interrupted_is_made_again(monkeypatch):
+    secrets = RequestSecrets("http://h/", {}, json.dumps({"api_key": TOKEN}).encode())
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(body_secrets, "_walk", mock.Mock(side_effect=KeyboardInterrupt))
+        secrets.scrub(Failure("400", TOKEN))
+    assert secrets.scrub(Failure("400", TOKEN)).message == "__REDACTED__"
 
 
 def test_a_large_body_is_not_kept():
