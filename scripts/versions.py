@@ -26,7 +26,7 @@ NOT_CORE = (
     "tests/project/test_dashboard_files.py",
 )
 """The core tests are all the others that ``make test`` runs. They need only the ``test`` extra."""
-ONLY_LOWEST = (
+NOT_ON_NEWEST = (
     "tests/correlate/test_generated.py",
     "tests/gateway/test_recordings.py",
     "tests/otel/test_outages.py",
@@ -36,7 +36,7 @@ ONLY_LOWEST = (
     "tests/store/test_restart.py",
     "tests/wire/test_budget.py",
 )
-"""Slow tests that turn on our dependencies more than on Python. ``make test`` runs them with the newest."""
+"""Slow tests that Python's version hardly affects. ``make test`` runs them with the newest dependencies."""
 PROJECT = CHECKOUT / "pyproject.toml"
 
 
@@ -77,7 +77,7 @@ def passes(name, options):
     if python is None:
         print(f"Python {PYTHONS[name]} is not installed.", file=sys.stderr)
         return not os.environ.get("CI")
-    ignored = [f"--ignore={path}" for path in NOT_CORE + (ONLY_LOWEST if name == "newest" else ())]
+    ignored = [f"--ignore={path}" for path in NOT_CORE + (NOT_ON_NEWEST if name == "newest" else ())]
     return subprocess.run([python, "-m", "pytest", *ignored, *options], cwd=CHECKOUT).returncode == 0
 
 

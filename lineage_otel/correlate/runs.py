@@ -204,10 +204,10 @@ class OpenRuns:
         """Remove and return a waiting call that has been run or answered. None if it no longer waits here."""
         key = issuer.key(position)
         with self._lock:
+            self._texts.pop(key, None)
             run = self._open.get(issuer.run.span_id)
             waiting = run.waiting.pop(key, None) if run else None
             self._bytes -= waiting.size if waiting else 0
-            self._texts.pop(key, None)
         return waiting
 
     def leave(

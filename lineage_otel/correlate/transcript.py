@@ -30,8 +30,10 @@ _FACTOR = 0x1F3D5B79A4C6E821
 _RECENT = 6
 _TURN_BYTES = 500
 """Roughly what one remembered turn takes."""
-_TOOLS_GROWTH = 12
-"""A list of tools, with all that is worked out from it, takes about so many times its JSON."""
+_MAX_SHARED_TOOLS = 1 << 19
+"""A list of tools with more bytes of JSON is not kept for other conversations."""
+_TOOLS_GROWTH = 20
+"""A list of tools, with all that is worked out from it, takes up to so many times its JSON."""
 _MANY_ITEMS = 8
 """With more items than this to decode, a history has most likely been edited."""
 _DISTINCTIVE_TEXT = 40
@@ -211,7 +213,7 @@ class Transcript:
         self._lead = request.items[:lead]
         self.decoded: dict[int, list[Message]] = {}
         self.latest: list[Message] = []
-        """The last messages, as far as they had to be decoded for their hashes."""
+        """The trailing messages that ``TranscriptCache.read`` has decoded."""
         self.system_digest = xxh(request.system) if len(request.system) else 0
         for item in self._lead:
             self.system_digest = xxh(item, self.system_digest)
@@ -274,7 +276,7 @@ class TranscriptCache:
         self._limit = max_bytes // _TURN_BYTES
         self._items: RecentCache[int, _KnownItem] = RecentCache(max_bytes)
         """The items of edited histories by their hashes, as the next request will have most of them again."""
-        self._tools: RecentCache[tuple[object, int], list[dict[str, Any]]] = RecentCache(max_bytes // 4)
+        self._tools: RecentCache[tuple[str, int], list[dict[str, Any]]] = RecentCache(max_bytes)
         self._forget()
 
     def _forget(self) -> None:
@@ -311,9 +313,10 @@ class TranscriptCache:
         request = transcript.request
         if not len(request.tools):
             return []
-        if (tools := self._tools.get(key := (request.read_tools, transcript.tools_digest))) is None:
+        if (tools := self._tools.get(key := (request.format, transcript.tools_digest))) is None:
             tools = SharedList(request.read_tools(request.tools))
-        self._tools.put(key, tools, _TOOLS_GROWTH * len(request.tools))
+        if len(request.tools) <= _MAX_SHARED_TOOLS:
+            self._tools.put(key, tools, _TOOLS_GROWTH * len(request.tools))
         return tools
 
     def common_length(self, tail: HashedTurn, prefix_hash: int) -> int:

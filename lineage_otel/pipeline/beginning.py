@@ -44,7 +44,7 @@ def begin_exchange(
             request = request_for_stray(sink.correlator.index, format, response_id)
     if request is None:
         return None
-    origin.host, origin.port = _address(url)
+    origin.host, origin.port = _address(url.scheme, url.netloc.rpartition("@")[2])
     origin.provider = provider_name(origin.host, request.format)
     if origin.describe is not None:
         with contained("reading a client's hints"):
@@ -68,8 +68,9 @@ def begin_exchange(
 
 
 @functools.lru_cache(maxsize=64)
-def _address(url: SplitResult) -> tuple[str | None, int]:
-    return url.hostname and clean_text(url.hostname), url.port or (443 if url.scheme == "https" else 80)
+def _address(scheme: str, host_and_port: str) -> tuple[str | None, int]:
+    url = SplitResult(scheme, host_and_port, "", "", "")
+    return url.hostname and clean_text(url.hostname), url.port or (443 if scheme == "https" else 80)
 
 
 def _follow_up(sink: RecordSink, queued: QueuedCall, outgoing: Outgoing, owner: object) -> Exchange:

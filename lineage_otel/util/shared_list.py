@@ -11,11 +11,12 @@ Result = TypeVar("Result")
 
 
 class SharedList(list[T]):
-    """Nobody may change it or its items."""
+    """A list that several records refer to. Nobody may change it or its items."""
 
     def __init__(self, items: Iterable[T] = ()) -> None:
         super().__init__(items)
         self.results: dict[object, Any] = {}
+        """What each ``once_per_list`` function has returned for it."""
 
 
 def once_per_list(function: Callable[[list[T]], Result]) -> Callable[[list[T]], Result]:

@@ -43,7 +43,7 @@ _FOLDERS = tuple({start for _, start, _, ending in _ROUTES if not ending})
 _codecs: dict[str, Codec] = {}
 _MAX_ROUTED = 64
 _routed: dict[str, str] = {}
-"""The formats of the latest paths."""
+"""The formats of the paths seen since it was last full."""
 
 
 def route(path: str) -> str | None:

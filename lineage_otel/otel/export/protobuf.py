@@ -27,7 +27,7 @@ def export_request(resource: Mapping[str, Any], scope: tuple[str, str], spans: I
 
 
 def request_of(resource: Mapping[str, Any], scope: tuple[str, str], encoded_spans: Iterable[bytes]) -> bytes:
-    """The spans can be megabytes, so they are copied once, and not again for each message around them."""
+    """An export request with these spans. They can be megabytes, so they are copied only once."""
     pieces = [_field(b"\x0a", _field(b"\x0a", scope[0].encode()) + _field(b"\x12", scope[1].encode()))]
     for span in encoded_spans:
         pieces += (b"\x12", _varint(len(span)), span)

@@ -112,7 +112,7 @@ def _media(media_type: str, text: str) -> str:
 
 
 def _may_have_media(data: bytes) -> bool:
-    """Looking for one character is many times quicker than for several."""
+    """It tests for ``;`` first, as a search for one byte is many times quicker."""
     return (b";" in data and b";base64," in data) or _MEDIA_KEY.search(data) is not None
 
 
