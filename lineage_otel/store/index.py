@@ -5,14 +5,14 @@ from __future__ import annotations
 import sqlite3
 import time
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from lineage_otel.model.index import LOOKUP_LIMIT, IndexEntry, ModelCallEntry, RecordUpdate, ToolEntry
 from lineage_otel.model.records import Record
 from lineage_otel.store.arrived_calls import completed_entry
 from lineage_otel.store.database import Busy, StoreError, decode_entry
 from lineage_otel.store.process_lock import is_alive
-from lineage_otel.store.rows import stored_record
+from lineage_otel.store.rows import stored_entry, stored_record
 from lineage_otel.store.writer import StoreWriter
 from lineage_otel.util.reentry import new_lock
 
@@ -98,17 +98,19 @@ class LocalIndex:
 
     def find(self, key: int) -> list[IndexEntry]:
         entries = self.memory.find(key)
-        for span_id, card in self._select(_FIND, key):
-            is_needed = span_id not in entries or not self._is_current(entries[span_id])
-            if is_needed and (stored := self._entry(card)) is not None:
-                entries[span_id] = stored
+
+        def add_stored(connection: sqlite3.Connection) -> None:
+            for span_id, card in connection.execute(_FIND, (key,)).fetchall():
+                if span_id not in entries or not self._is_current(entries[span_id]):
+                    entries[span_id] = completed_entry(connection, decode_entry(card))
+
+        self._read(add_stored)
         return latest_first(list(entries.values()))
 
     def get(self, span_id: str) -> IndexEntry | None:
         entry = self.memory.get(span_id)
         if entry is None or not self._is_current(entry):
-            for (card,) in self._select("SELECT card FROM records WHERE span = ?", span_id):
-                return (self._entry(card) if card else None) or entry
+            return self._read(lambda connection: stored_entry(connection, span_id)) or entry
         return entry
 
     def _is_current(self, entry: IndexEntry) -> bool:
@@ -124,14 +126,9 @@ class LocalIndex:
     def is_gone(self, process: str) -> bool:
         if self._store is None or process == self.process:
             return False
-        known = self._select("SELECT 1 FROM processes WHERE id = ?", process)
+        query = "SELECT 1 FROM processes WHERE id = ?"
+        known = self._read(lambda connection: connection.execute(query, (process,)).fetchall())
         return bool(known) and not is_alive(self._store.database.folder, process)
-
-    def _entry(self, card: bytes) -> IndexEntry | None:
-        return self._read(lambda connection: completed_entry(connection, decode_entry(card)))
-
-    def _select(self, query: str, *parameters: object) -> Sequence[Any]:
-        return self._read(lambda connection: connection.execute(query, parameters).fetchall()) or ()
 
     def _read(self, read: Callable[[sqlite3.Connection], Found]) -> Found | None:
         store = self._store

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sqlite3
 from collections.abc import Callable
 
 from lineage_otel.model.index import ClosedRunEntry, IndexEntry, ToolEntry
@@ -15,13 +14,13 @@ from lineage_otel.store.database import (
     UNFINISHED,
     UNSENT,
     Database,
-    decode_entry,
     decode_record,
     encode_entry,
 )
 from lineage_otel.store.late_writes import apply_left_writes
 from lineage_otel.store.orphans import close_orphans
 from lineage_otel.store.process_lock import is_alive
+from lineage_otel.store.rows import stored_entry
 from lineage_otel.util.jsonio import encode
 
 _OPEN = (
@@ -50,7 +49,7 @@ def recover(database: Database, may_close: Callable[[ClosedRunEntry], bool] | No
             records: list[Record] = [
                 arrived_calls.completed(connection, decode_record(body)) for (body,) in bodies
             ]
-            entries = {span_id: _stored_entry(connection, span_id) for span_id in owners}
+            entries = {span_id: stored_entry(connection, span_id) for span_id in owners}
         orphans = [record for record in records if record.open and record.span_id in owners]
         close_orphans(orphans, records)
         for record in orphans:
@@ -68,13 +67,6 @@ def recover(database: Database, may_close: Callable[[ClosedRunEntry], bool] | No
             )
             database.query(_CLOSE, *values, record.span_id, process)
     database.with_retries(arrived_calls.sweep)
-
-
-def _stored_entry(connection: sqlite3.Connection, span_id: str) -> IndexEntry | None:
-    rows = connection.execute(
-        "SELECT card FROM records WHERE span = ? AND card IS NOT NULL", (span_id,)
-    ).fetchall()
-    return arrived_calls.completed_entry(connection, decode_entry(rows[0][0])) if rows else None
 
 
 def _index_entry(record: Record, process: str) -> IndexEntry | None:

@@ -11,10 +11,18 @@ import sqlite3
 from collections.abc import Sequence
 from typing import Any
 
-from lineage_otel.model.index import RecordUpdate
+from lineage_otel.model.index import IndexEntry, RecordUpdate
 from lineage_otel.model.records import Interception, Record, Tool
 from lineage_otel.store import arrived_calls
-from lineage_otel.store.database import HANDED_OVER, OPEN, SENT, UNSENT, decode_record, encode_entry
+from lineage_otel.store.database import (
+    HANDED_OVER,
+    OPEN,
+    SENT,
+    UNSENT,
+    decode_entry,
+    decode_record,
+    encode_entry,
+)
 from lineage_otel.util.jsonio import encode
 
 Row = tuple[Any, ...]
@@ -91,6 +99,13 @@ def stored_record(connection: sqlite3.Connection, span_id: str) -> Record | None
     """A record as it is stored, so without its repeats."""
     rows = connection.execute("SELECT body FROM records WHERE span = ?", (span_id,)).fetchall()
     return arrived_calls.completed(connection, decode_record(rows[0][0])) if rows else None
+
+
+def stored_entry(connection: sqlite3.Connection, span_id: str) -> IndexEntry | None:
+    rows = connection.execute(
+        "SELECT card FROM records WHERE span = ? AND card IS NOT NULL", (span_id,)
+    ).fetchall()
+    return arrived_calls.completed_entry(connection, decode_entry(rows[0][0])) if rows else None
 
 
 @functools.lru_cache(maxsize=128)
