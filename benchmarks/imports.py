@@ -3,13 +3,11 @@
 import gzip
 import json
 import os
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 
 from benchmarks.measure import isolated_environment, wall_seconds
+from benchmarks.usage import usage_of
 from tests.support import process
 
 RECORDINGS = process.CHECKOUT.parent / "shared" / "corpus"
@@ -42,14 +40,10 @@ def import_seconds(recordings, copies):
 def whole_import(path, status):
     """The seconds and the peak megabytes of one ``import``."""
     env = process.environment(isolated_environment(path.with_name("store")))
-    before = time.perf_counter()
-    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    child = subprocess.Popen([process.CLI, "import", path], env=env, **quiet)
-    _, ending, usage = os.wait4(child.pid, 0)
-    child.returncode = os.waitstatus_to_exitcode(ending)
-    if child.returncode != status:
-        raise SystemExit(f"the import of {path.name} ended with {child.returncode}")
-    return time.perf_counter() - before, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
+    used = usage_of([process.CLI, "import", path], env)
+    if used.status != status:
+        raise SystemExit(f"the import of {path.name} ended with {used.status}: {used.output}")
+    return used.seconds, used.peak_mb
 
 
 def write_large_har(path):

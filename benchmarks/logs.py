@@ -1,15 +1,12 @@
 """``import`` of a gigabyte of logs in Gemini CLI's shape: two very large sessions, and many small ones."""
 
 import json
-import os
-import subprocess
-import sys
 import tempfile
-import time
 from datetime import datetime, timezone
 from pathlib import Path
 
 from benchmarks.measure import isolated_environment
+from benchmarks.usage import usage_of
 from tests.support import process
 
 SESSION_BYTES = [400 * 10**6] * 2 + [10**6] * 200
@@ -57,16 +54,11 @@ def measure():
         logs.mkdir()
         calls = sum(write_log(logs, session, size) for session, size in enumerate(SESSION_BYTES))
         env = isolated_environment(Path(folder, "store"), {"LINEAGE_OTEL_MAX_STORE_BYTES": 2**33})
-        before = time.perf_counter()
-        child = process.start([process.CLI, "import", logs], env=env, stdin=subprocess.DEVNULL, stderr=None)
-        summary = child.stdout.read()
-        usage = os.wait4(child.pid, 0)[2]
-        seconds = time.perf_counter() - before
-        if f"Imported {calls:,} model calls" not in summary:
-            raise SystemExit(f"the logs have {calls:,} model calls, but: {summary}")
+        used = usage_of([process.CLI, "import", logs], process.environment(env))
+        if f"Imported {calls:,} model calls" not in used.output:
+            raise SystemExit(f"the logs have {calls:,} model calls, but: {used.output}")
         stored = sum(path.stat().st_size for path in Path(folder, "store").glob("*")) / 1e9
-    peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
     what = f"`import` of {sum(SESSION_BYTES) / 1e9:.0f} GB of logs, with {calls:,} model calls"
-    figure = f"{seconds:.0f} s ({usage.ru_utime + usage.ru_stime:.0f} s of CPU), a store of {stored:.1f} GB"
+    figure = f"{used.seconds:.0f} s ({used.cpu_seconds:.0f} s of CPU), a store of {stored:.1f} GB"
     yield what, figure, ""
-    yield "Its peak memory", f"{peak:.0f} MB", "300 MB"
+    yield "Its peak memory", f"{used.peak_mb:.0f} MB", "300 MB"
