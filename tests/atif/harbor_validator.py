@@ -3,6 +3,7 @@
 import json
 
 from tests.support import process
+from tests.support.installing import installing
 from tests.support.pythons import find_python
 from tests.support.redis_server import missing
 
@@ -30,10 +31,11 @@ def errors(paths):
 
 def _environment():
     python, ready = HOME / "bin" / "python", HOME / f"{PYDANTIC}.ready"
-    if not (ready.exists() and python.exists()):
-        base = find_python("3.12") or missing("Python 3.12")
-        process.run([base, "-m", "venv", "--clear", HOME], timeout=600)
-        for what in ([PYDANTIC], ["--no-deps", HARBOR]):
-            process.run([python, "-m", "pip", "install", "--quiet", *what], timeout=600)
-        ready.touch()
+    with installing(HOME):
+        if not (ready.exists() and python.exists()):
+            base = find_python("3.12") or missing("Python 3.12")
+            process.run([base, "-m", "venv", "--clear", HOME], timeout=600)
+            for what in ([PYDANTIC], ["--no-deps", HARBOR]):
+                process.run([python, "-m", "pip", "install", "--quiet", *what], timeout=600)
+            ready.touch()
     return python

@@ -1,11 +1,11 @@
 """Real coding agents, each run with a HOME of its own, a clean environment and a loopback upstream."""
 
-import contextlib
 import functools
 import os
 import shutil
 
 from tests.support import process
+from tests.support.installing import installing
 from tests.support.redis_server import missing
 
 FOLDER = process.CHECKOUT / "build" / "coding-agents"
@@ -16,29 +16,18 @@ NODE = "nodejs=24"
 def node_folder():
     """The folder of a Node that is new enough for all of them."""
     home = FOLDER / "node"
-    with _alone(home):
+    with installing(home):
         if not (home / "bin" / "node").exists():
             micromamba = shutil.which("micromamba") or missing("micromamba")
             process.run([micromamba, "create", "-y", "-p", home, "-c", "conda-forge", NODE], timeout=600)
     return home / "bin"
 
 
-@contextlib.contextmanager
-def _alone(home):
-    """Keeps the other test processes from installing into this folder meanwhile."""
-    import fcntl
-
-    home.parent.mkdir(parents=True, exist_ok=True)
-    with open(f"{home}.lock", "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        yield
-
-
 @functools.cache
 def install(package, version):
     """Install a pinned release from npm, once, and return the folder that has its commands."""
     home = FOLDER / f"{package.replace('/', '-').lstrip('@')}-{version}"
-    with _alone(home):
+    with installing(home):
         if not (home / "installed").exists():
             home.mkdir(exist_ok=True)
             path = {"PATH": f"{node_folder()}{os.pathsep}{os.environ['PATH']}"}
